@@ -1,0 +1,1 @@
+"""The config file: its model, its reader and its checks."""

@@ -1,0 +1,1 @@
+"""Postgres: the log, the lease, requests and snapshots."""

@@ -1,0 +1,1 @@
+"""Database migrations, run by every replica at start."""

@@ -1,0 +1,1 @@
+"""The loops that connect the core to Kubernetes and Postgres."""
