@@ -1,0 +1,92 @@
+"""The `cellwright` command: its table of subcommands, and what holds for all of them.
+
+A subcommand's module is imported only when it is used, and keeps its heavy imports inside the
+command's body, so that `--help` answers at once.
+"""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+# name -> (module in cellwright.commands, whose `command` is run; one line of help)
+COMMANDS: dict[str, tuple[str, str]] = {
+    "serve": ("serve", "Run one replica of the scheduler."),
+    "dev": ("dev", "Run the scheduler on a local cluster with simulated GPU nodes."),
+    "check-config": ("check_config", "Check a config, and show its cells and each team's share."),
+}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = importlib.import_module(f"cellwright.commands.{COMMANDS[cmd_name][0]}")
+        command: click.Command = module.command
+        command.name = cmd_name
+        name_variables(command)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except Exception as error:
+            if ctx.params["debug"]:
+                raise
+            raise click.ClickException(describe(error)) from error
+
+
+def name_variables(command: click.Command) -> None:
+    """Make each `--some-flag` also the variable CELLWRIGHT_SOME_FLAG.
+
+    Click's own prefix would put the subcommand's name in the variable.
+    """
+    for option in command.params:
+        if isinstance(option, click.Option) and option.expose_value and not option.envvar:
+            flag = max(option.opts, key=len).lstrip("-")
+            option.envvar = f"CELLWRIGHT_{flag.upper().replace('-', '_')}"
+    if isinstance(command, click.Group):
+        for subcommand in command.commands.values():
+            name_variables(subcommand)
+
+
+def describe(error: BaseException) -> str:
+    """Word an error that no command expected."""
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(describe(inner) for inner in error.exceptions)
+    if isinstance(error, OSError) and error.strerror:
+        place = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str) else ""
+        return place + error.strerror
+    return f"{type(error).__name__}: {error} (`cellwright --debug ...` shows where)"
+
+
+@click.group(
+    cls=LazyGroup,
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+    epilog="Each flag is also an environment variable: --database-url is CELLWRIGHT_DATABASE_URL.",
+)
+@click.version_option(package_name="cellwright", message="cellwright %(version)s")
+@click.option(
+    "--debug",
+    is_flag=True,
+    envvar="CELLWRIGHT_DEBUG",
+    help="Show the traceback of an unexpected error.",
+)
+def cli(debug: bool) -> None:
+    """A GPU scheduler for Kubernetes that gives each team a virtual cluster of cells."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    cli.main(sys.argv[1:] if arguments is None else arguments, prog_name="cellwright")
