@@ -1,0 +1,130 @@
+"""Reads `skuTypes` and `cellTypes`: the kinds of hardware, before any of it is listed."""
+
+from typing import NamedTuple
+
+from controlplane.config.fields import Field, Keys
+from controlplane.config.model import ChainConfig, Sku
+from controlplane.config.problems import suggestion
+from controlplane.quantity import QuantityError, parse_resource
+
+MAX_GPUS = 1_048_576
+MAX_GPUS_PER_NODE = 1024
+MAX_TIERS = 16
+
+_SKU_KEYS = Keys("gpu", "cpu", "memory")
+_TYPE_KEYS = Keys("childCellType", "childCellNumber", "isNodeLevel")
+
+
+def read_skus(field: Field) -> dict[str, Sku]:
+    skus = {}
+    for name, entry in field.table().items():
+        keys = entry.section(_SKU_KEYS)
+        skus[name] = Sku(_amount(keys["cpu"], "cpu"), _amount(keys["memory"], "memory"))
+    return skus
+
+
+def _amount(field: Field, resource: str) -> int | None:
+    text = field.text()
+    if text is None or field.spells("-1", "none"):
+        return None
+    try:
+        return parse_resource(resource, text)
+    except QuantityError as error:
+        field.error(f"{error}; -1 or none leaves {resource} unmanaged")
+        return None
+
+
+class _CellType(NamedTuple):
+    field: Field
+    child: str | None  # None, here and below, if its error has been reported
+    child_count: int | None
+    is_node: bool | None
+
+
+class CellTypes:
+    def __init__(self, field: Field) -> None:
+        self._types = {name: _read_type(entry) for name, entry in field.table().items()}
+        self._chains: dict[str, ChainConfig | None] = {}
+        self._in_cycles = self._report_cycles()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._types
+
+    def chain(self, name: str, user: Field) -> ChainConfig | None:
+        """The chain under a top cell of this type, still without nodes. None after an error."""
+        if name not in self._types:
+            user.error(f"{name!r} is not in cellTypes{suggestion(name, self._types)}")
+            return None
+        if name not in self._chains:
+            self._chains[name] = self._build_chain(name, user)
+        return self._chains[name]
+
+    def _report_cycles(self) -> set[str]:
+        seen: set[str] = set()
+        in_cycles: set[str] = set()
+        for start in self._types:
+            trail: list[str] = []
+            name: str | None = start
+            while name is not None and name in self._types and name not in seen:
+                seen.add(name)
+                trail.append(name)
+                name = self._types[name].child
+            if name is not None and name in trail:
+                cycle = trail[trail.index(name) :]
+                in_cycles.update(cycle)
+                shown = " > ".join([*cycle[:MAX_TIERS], name])
+                self._types[name].field.error(f"the types form a cycle: {shown}")
+        return in_cycles
+
+    def _build_chain(self, top: str, user: Field) -> ChainConfig | None:
+        names, counts, node_types = [top], [], []
+        while (cell_type := self._types.get(names[-1])) is not None:
+            _, child, child_count, is_node = cell_type
+            if child is None or child_count is None or is_node is None or child in self._in_cycles:
+                return None
+            if len(names) == MAX_TIERS:
+                self._types[top].field.error(f"a chain has at most {MAX_TIERS} levels")
+                return None
+            if is_node:
+                node_types.append(names[-1])
+            names.append(child)
+            counts.append(child_count)
+        if not node_types:
+            user.error(
+                f"a top cell must be a node or larger, but none of {', '.join(names[:-1])} has "
+                f"isNodeLevel: true{suggestion(names[-1], self._types.keys() - set(names))}"
+            )
+            return None
+        if len(node_types) > 1:
+            self._types[top].field.error(
+                f"a chain has one node level, but {' and '.join(node_types)} have isNodeLevel: true"
+            )
+            return None
+        sizes = [1]
+        for count in reversed(counts):
+            sizes.append(sizes[-1] * count)
+        types = tuple(reversed(names))
+        chain = ChainConfig(types, tuple(sizes), types.index(node_types[0]), nodes=())
+        return chain if self._within_limits(chain) else None
+
+    def _within_limits(self, chain: ChainConfig) -> bool:
+        for tier, size in enumerate(chain.sizes):
+            holder, limit = ("node", MAX_GPUS_PER_NODE)
+            if tier > chain.node_tier:
+                holder, limit = ("cluster", MAX_GPUS)
+            if size > limit:
+                self._types[chain.types[tier]].field.error(
+                    f"childCellNumber gives this cell {size:,} GPUs; "
+                    f"the limit for a {holder} is {limit:,}"
+                )
+                return False
+        return True
+
+
+def _read_type(field: Field) -> _CellType:
+    keys = field.section(_TYPE_KEYS)
+    child = keys["childCellType"].name(required=True)
+    if keys["childCellNumber"].absent:
+        keys["childCellNumber"].expected("the number of children")
+    is_node = False if keys["isNodeLevel"].absent else keys["isNodeLevel"].boolean()
+    return _CellType(field, child, keys["childCellNumber"].integer(1, MAX_GPUS), is_node)

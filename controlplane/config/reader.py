@@ -1,0 +1,118 @@
+"""From the bytes of a config file to a checked `Config`."""
+
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from controlplane.config.fields import Field, Keys
+from controlplane.config.model import Config
+from controlplane.config.physical import read_hardware
+from controlplane.config.problems import ConfigError, Problem, Problems
+from controlplane.config.settings import read_settings
+from controlplane.config.teams import read_teams
+from controlplane.documents import DocumentError, load_document, load_documents
+
+MAX_CONFIG_BYTES = 16 << 20
+
+_CONFIG_MAP_KEYS = ("hivedscheduler.yaml", "cellwright.yaml")
+_KEYS = Keys(
+    "physicalCluster",
+    "virtualClusters",
+    "cellwright",
+    "kubeApiServerAddress",
+    "kubeConfigFilePath",
+    "webServerAddress",
+    # HiveD's, accepted without effect.
+    "forcePodBindThreshold",
+    "waitingPodSchedulingBlockMilliSec",
+)
+
+
+class Connection(NamedTuple):
+    """One replica's own addresses. They stay out of `Config`, which all replicas share."""
+
+    kube_api_server_address: str | None = None
+    kube_config_file_path: str | None = None
+    web_server_address: str | None = None
+
+
+class ConfigFile(NamedTuple):
+    config: Config
+    connection: Connection
+    warnings: tuple[Problem, ...]
+
+
+def read_config(data: bytes | str) -> Config:
+    """Read a config, bare or in a ConfigMap. Raises ConfigError with every error found."""
+    return read_config_file(data).config
+
+
+def read_config_file(data: bytes | str) -> ConfigFile:
+    problems = Problems()
+    keys = Field(_find_config(data), problems).section(_KEYS)
+    connection = Connection(
+        keys["kubeApiServerAddress"].text(),
+        keys["kubeConfigFilePath"].text(),
+        keys["webServerAddress"].text(),
+    )
+    hardware = read_hardware(keys["physicalCluster"])
+    teams = read_teams(keys["virtualClusters"], hardware)
+    settings, policies = read_settings(keys["cellwright"], teams, hardware.skus)
+    problems.raise_errors()
+    config = Config(
+        chains=tuple(hardware.chains.values()),
+        skus=hardware.skus,
+        teams={name: replace(team, policy=policies[name]) for name, team in teams.items()},
+        settings=settings,
+    )
+    return ConfigFile(config, connection, tuple(problems.warnings))
+
+
+def _find_config(data: bytes | str) -> Any:
+    try:
+        documents = load_documents(data, as_text=True, max_bytes=MAX_CONFIG_BYTES)
+    except DocumentError as error:
+        raise _refusal(str(error)) from None
+    bare = [document for document in documents if not _is_manifest(document)]
+    embedded = [found for d in documents if _is_manifest(d) for found in _embedded_configs(d)]
+    if len(bare) + len(embedded) > 1:
+        raise _refusal(f"the file holds {len(bare) + len(embedded)} configs; keep one")
+    if embedded:
+        key, text = embedded[0]
+        try:
+            return load_document(text, as_text=True, max_bytes=MAX_CONFIG_BYTES)
+        except DocumentError as error:
+            raise _refusal(f"in the ConfigMap's data[{key[:253]!r}], {error}") from None
+    if documents and not bare:
+        # Read as an empty cluster, the wrong file would take every team's guarantee away.
+        raise _refusal(
+            f"the file holds Kubernetes objects, but no ConfigMap with data[{_CONFIG_MAP_KEYS[0]!r}]"
+        )
+    return bare[0] if bare else None
+
+
+def _refusal(message: str) -> ConfigError:
+    return ConfigError([Problem("", message)])
+
+
+def _is_manifest(document: Any) -> bool:
+    return (
+        isinstance(document, dict)
+        and "kind" in document
+        and not any(key.lower() in _KEYS.by_spelling for key in document)
+    )
+
+
+def _embedded_configs(manifest: dict[str, Any]) -> list[tuple[str, str]]:
+    if isinstance(items := manifest.get("items"), list):
+        return [found for item in items if isinstance(item, dict) for found in _in_config_map(item)]
+    return _in_config_map(manifest) if manifest["kind"] == "ConfigMap" else []
+
+
+def _in_config_map(manifest: dict[str, Any]) -> list[tuple[str, str]]:
+    data = manifest.get("data")
+    if not isinstance(data, dict):
+        return []
+    texts = [(key, text) for key, text in data.items() if isinstance(text, str)]
+    named = [(key, text) for key, text in texts if key in _CONFIG_MAP_KEYS]
+    return named or [(key, text) for key, text in texts if "physicalcluster" in text.lower()]

@@ -1,0 +1,184 @@
+"""Reads the `cellwright` section: the scheduler's settings and each team's policy.
+
+A key is its model field's name in camelCase. To add one, add the field and a line to a table here.
+"""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any
+
+from controlplane.config.fields import Field, Keys
+from controlplane.config.model import Delivery, Policy, PriorityClassRule, Settings, UserLimits
+from controlplane.config.problems import suggestion
+from controlplane.levels import MAX_PRIORITY, Level
+
+MAX_SECONDS = 10 * 365 * 86_400
+MIN_WEIGHT, MAX_WEIGHT = 0.001, 1_000_000
+# The log holds each team's policy in full, so default entries are stored once for every team.
+MAX_POLICY_ENTRIES = 1_000_000
+
+# A reader gives None for a value that is absent or in error.
+Reader = Callable[[Field], Any]
+Stated = dict[str, Any]  # by model field; only what the file says
+
+_UNLIMITED = "unlimited"
+_NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+
+
+def field_name(key: str) -> str:
+    return re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), key)
+
+
+def _stated(keys: Mapping[str, Field], readers: Mapping[str, Reader]) -> Stated:
+    values = {key: read(keys[key]) for key, read in readers.items() if not keys[key].absent}
+    return {field_name(key): value for key, value in values.items() if value is not None}
+
+
+def _section_of(readers: Mapping[str, Reader]) -> Callable[[Field], Stated]:
+    keys = Keys(*readers, strict=True)
+    return lambda field: _stated(field.section(keys), readers)
+
+
+def _table_of(read: Reader) -> Reader:
+    def read_table(field: Field) -> dict[str, Any]:
+        values = {name: read(entry) for name, entry in field.table().items()}
+        return {name: value for name, value in values.items() if value is not None}
+
+    return read_table
+
+
+def _limit(field: Field) -> int | str | None:
+    return _UNLIMITED if field.spells(_UNLIMITED) else field.integer()
+
+
+def _namespaces(field: Field) -> tuple[str, ...]:
+    names = set()
+    for entry in field.entries():
+        if isinstance(entry.value, str) and _NAMESPACE.fullmatch(entry.value):
+            names.add(entry.value)
+        else:
+            entry.expected("a Kubernetes namespace's name")
+    return tuple(sorted(names))
+
+
+def _priority_class(field: Field) -> PriorityClassRule:
+    rule = PriorityClassRule(**_read_priority_class(field))
+    if rule.opportunistic and rule.level is Level.PRODUCTION:
+        field.error("production work cannot be opportunistic")
+    return rule
+
+
+_seconds = partial(Field.integer, least=0, most=MAX_SECONDS)
+_positive_seconds = partial(Field.integer, least=1, most=MAX_SECONDS)
+_weight = partial(Field.number, least=MIN_WEIGHT, most=MAX_WEIGHT)
+_level = partial(Field.choice, choices=Level)
+
+PRIORITY_CLASS_READERS: dict[str, Reader] = {
+    "level": _level,
+    "priority": partial(Field.integer, most=MAX_PRIORITY),
+    "opportunistic": Field.boolean,
+}
+LIMIT_READERS: dict[str, Reader] = {
+    "maxGpus": _limit,
+    "maxGpusBySku": _table_of(_limit),
+    "maxQueued": _limit,
+    "maxLevel": _level,
+}
+POLICY_READERS: dict[str, Reader] = {
+    "reservation": Field.boolean,
+    "backfill": Field.boolean,
+    "backfillPreemptible": Field.boolean,
+    "burst": Field.boolean,
+    "fairShare": Field.boolean,
+    "halfLifeSeconds": _positive_seconds,
+    "userWeights": _table_of(_weight),
+    "resourceWeights": _table_of(partial(Field.number, least=0, most=MAX_WEIGHT)),
+    "weight": _weight,
+    "minRuntimeSeconds": _seconds,
+    "freezingWindowSeconds": _seconds,
+    "maxWaitSeconds": _positive_seconds,
+    "protectedRunSeconds": _seconds,
+    "namespaces": _namespaces,
+    "limits": _section_of(LIMIT_READERS),
+    "userLimits": _table_of(_section_of(LIMIT_READERS)),
+}
+SETTING_READERS: dict[str, Reader] = {
+    "holdSeconds": _positive_seconds,
+    "lateMemberSeconds": _positive_seconds,
+    "gpuDelivery": partial(Field.choice, choices=Delivery),
+    "deviceClass": Field.name,
+    "schedulingGates": Field.boolean,
+    "priorityClasses": _table_of(_priority_class),
+}
+_read_priority_class = _section_of(PRIORITY_CLASS_READERS)
+_read_policy = _section_of(POLICY_READERS)
+_SECTION_KEYS = Keys(*SETTING_READERS, *POLICY_READERS, "virtualClusters", strict=True)
+
+
+def read_settings(
+    field: Field, teams: Collection[str], skus: Collection[str]
+) -> tuple[Settings, dict[str, Policy]]:
+    """The settings, and a policy for each of `teams`."""
+    keys = field.section(_SECTION_KEYS)
+    settings = Settings(**_stated(keys, SETTING_READERS))
+    defaults = _stated(keys, POLICY_READERS)
+    _check_skus(field, defaults, skus)
+    overrides = {}
+    for team, entry in keys["virtualClusters"].table().items():
+        overrides[team] = _read_policy(entry)
+        _check_skus(entry, overrides[team], skus)
+        if team not in teams:
+            entry.error(f"not in the top-level virtualClusters{suggestion(team, teams)}")
+    entries = sum(_count_entries(defaults, overrides.get(team, {})) for team in teams)
+    if entries > MAX_POLICY_ENTRIES:
+        field.error(
+            f"the policies of all virtual clusters have {entries:,} entries together; "
+            f"the limit is {MAX_POLICY_ENTRIES:,}"
+        )
+        field.problems.raise_errors()
+    return settings, {team: _policy(_overlay(defaults, overrides.get(team, {}))) for team in teams}
+
+
+def _check_skus(field: Field, policy: Stated, skus: Collection[str]) -> None:
+    users = {f"userLimits.{user}": each for user, each in policy.get("user_limits", {}).items()}
+    for key, limits in {"limits": policy.get("limits", {}), **users}.items():
+        for sku in limits.get("max_gpus_by_sku", ()):
+            if sku not in skus:
+                path = f"{field.path}.{key}.maxGpusBySku.{sku}"
+                field.problems.error(path, f"unknown SKU{suggestion(sku, skus)}")
+
+
+def _count_entries(*layers: Stated) -> int:
+    def count(name: str) -> int:
+        return sum(len(layer.get(name, ())) for layer in layers)
+
+    by_sku = sum(len(layer.get("limits", {}).get("max_gpus_by_sku", ())) for layer in layers)
+    listed = count("user_weights") + count("resource_weights") + count("namespaces")
+    return listed + (1 + count("user_limits")) * (1 + by_sku)
+
+
+def _overlay(below: Stated, above: Stated) -> Stated:
+    """Mappings merge key by key, at any depth. Any other value replaces the one below."""
+    merged = dict(below)
+    for key, value in above.items():
+        merged[key] = _overlay(below.get(key, {}), value) if isinstance(value, dict) else value
+    return dict(sorted(merged.items()))
+
+
+def _policy(stated: Stated) -> Policy:
+    limits = stated.pop("limits", {})
+    users = stated.pop("user_limits", {})
+    return Policy(
+        **stated,
+        limits=_user_limits(limits),
+        user_limits={user: _user_limits(_overlay(limits, own)) for user, own in users.items()},
+    )
+
+
+def _user_limits(stated: Stated) -> UserLimits:
+    def limited(values: Stated) -> Stated:
+        return {key: value for key, value in values.items() if value != _UNLIMITED}
+
+    by_sku = limited(stated.get("max_gpus_by_sku", {}))
+    return UserLimits(**limited(stated) | {"max_gpus_by_sku": by_sku})
