@@ -1,0 +1,1 @@
+"""Real services, builders and waits for the tests."""
