@@ -1,0 +1,45 @@
+# Each target does its own set-up. ARGS is passed on: make test ARGS="-k preemption -n 0"
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11 python; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
+	&& echo $$python && break; done)
+INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: help dev test lint format
+
+help:
+	@echo "make dev     run the scheduler on a local cluster with simulated GPU nodes"
+	@echo "make test    run the tests"
+	@echo "make lint    check style, types and imports"
+	@echo "make format  format the code"
+
+dev: $(VENV)/.installed
+	@exec $(BIN)/cellwright dev $(ARGS)
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.installed-dev
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "Cellwright needs Python 3.11 or later on PATH." >&2; exit 1; }
+	$(PYTHON) scripts/make_venv.py $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Cellwright into $(VENV) ..."
+	@$(INSTALL) --quiet --editable .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Cellwright and its test tools into $(VENV) ..."
+	@$(INSTALL) --quiet --editable '.[dev]'
+	@touch $@ $(VENV)/.installed
