@@ -1,0 +1,1 @@
+"""HiveD's pod annotations: the scheduling spec that users write, and the bind info."""

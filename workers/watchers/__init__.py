@@ -1,0 +1,1 @@
+"""Turning the watched cluster into facts for the core."""

@@ -1,0 +1,17 @@
+"""Which values of a pod's `schedulerName` are ours."""
+
+import fnmatch
+import re
+from collections.abc import Iterable
+
+DEFAULT_SCHEDULER_NAMES = ("cellwright", "hivedscheduler", "hivedscheduler-ds-*")
+
+
+class SchedulerNames:
+    """A set of names, in which `*` stands for any text."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self._pattern = re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)")
+
+    def __contains__(self, name: str) -> bool:
+        return self._pattern.match(name) is not None
