@@ -24,12 +24,12 @@ class PodSet(Record, frozen=True):
 
 
 class Group(Record, frozen=True):
+    """A subtree of a gang. One that wants its domain to itself says so by anti-affinity."""
+
     sets: tuple[PodSet, ...] = ()
     groups: tuple["Group", ...] = ()
     within_cell: str = ""  # all of it lies in one cell of this type
     within_label: str = ""  # all of it lies on nodes that share a value of this label
-    # With `within_label`: no other group that gives the same word shares the domain.
-    exclusive: str = ""
 
     def all_sets(self) -> Iterator[PodSet]:
         yield from self.sets
@@ -85,6 +85,8 @@ class PodInfo(Record, frozen=True):
     terminating: bool = False
     grace_seconds: int = 30
     ready: bool = False  # reported only where something waits for it
+    protected: bool = False  # a disruption budget forbids evicting it
+    warnings: tuple[str, ...] = ()  # shown on the pod; they do not stop it
     # Why it cannot be placed now: a bad annotation, a missing volume or owner. Shown on the pod.
     problem: str = ""
 

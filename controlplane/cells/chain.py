@@ -1,0 +1,179 @@
+"""One chain's hardware, and the buddy arithmetic that keeps sharing safe.
+
+Only a team's own cells, its *roots*, are bound to hardware. Inside a root the team has every GPU,
+so placement works on the real nodes there and needs no virtual tree.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from controlplane.cells.nodes import Machine, is_draining
+from controlplane.config.model import ChainConfig
+from controlplane.records import PoolKey
+
+Cell = tuple[int, int]  # tier, index
+
+
+@dataclass(slots=True)
+class Root:
+    pool: PoolKey
+    cell: Cell
+    number: int
+    holders: int = 0
+
+
+class Host:
+    """A node's cell in one chain. Its masks are as of the last `Cells.refresh`."""
+
+    __slots__ = (
+        "bad", "bits", "chain", "free", "gpus", "held", "idle", "index", "lent", "lost", "machine",
+    )  # fmt: skip
+
+    def __init__(self, chain: Chain, index: int, machine: Machine, gpus: tuple[int, ...]) -> None:
+        self.chain, self.index, self.machine, self.gpus = chain, index, machine, gpus
+        self.bits = chain.bits_of(gpus)
+        self.bad = 0  # broken, or on a node that is down
+        self.lost = 0  # bad, or taken by something that we cannot move
+        self.held = 0  # by guaranteed slots
+        self.lent = 0  # by borrowers and evicted pods
+        self.free = 0  # for the owner
+        self.idle = 0  # for a borrower
+
+    def mask_of(self, gpus: Sequence[int]) -> int:
+        mask = 0
+        for gpu in gpus:
+            mask |= self.bits.get(gpu, 0)
+        return mask
+
+    def gpus_in(self, mask: int) -> tuple[int, ...]:
+        return tuple(sorted(gpu for gpu, bit in self.bits.items() if mask & bit))
+
+    def cell_at(self, tier: int, gpus: Sequence[int] = ()) -> Cell:
+        """The cell of a tier that holds the first of these GPUs."""
+        leaf = self.index * self.chain.node_size
+        if tier < self.chain.node_tier:
+            mask = self.mask_of(gpus)
+            leaf += (mask & -mask).bit_length() - 1
+        return (tier, leaf // self.chain.sizes[tier])
+
+    def cells(self, tier: int) -> list[Cell]:
+        """The cells of a tier that lie in this node, or the one that it lies in."""
+        chain = self.chain
+        first = self.index * chain.node_size // chain.sizes[tier]
+        return [(tier, first + n) for n in range(max(1, chain.node_size // chain.sizes[tier]))]
+
+    def survey(self, bad: int) -> None:
+        machine = self.machine
+        held = lent = busy = 0
+        fixed = self.mask_of(machine.info.claimed_gpus) if machine.info else 0
+        for slot in machine.slots.values():
+            mask = self.mask_of(slot.gpus)
+            if slot.borrowed:
+                lent |= mask
+            else:
+                held |= mask
+            if not slot.standby:
+                busy |= mask
+        for pod in machine.pods.values():
+            if is_draining(pod):
+                lent |= self.mask_of(pod.gpus)
+            else:
+                fixed |= self.mask_of(pod.gpus)
+        self.bad, self.lost, self.held, self.lent = bad, bad | fixed, held, lent
+        self.free = self.chain.node_mask & ~(self.lost | held)
+        self.idle = self.chain.node_mask & ~(self.lost | busy | lent)
+
+
+class Chain:
+    def __init__(self, config: ChainConfig, machines: dict[str, Machine], owned: list[int]) -> None:
+        """`owned` is, by tier, how many cells the teams were assigned."""
+        self.config = config
+        self.name, self.sku, self.sizes = config.name, config.sku, config.sizes
+        self.tiers = {name: tier for tier, name in enumerate(config.types)}
+        self.top_tier, self.node_tier = len(config.sizes) - 1, config.node_tier
+        self.node_sizes = config.sizes[: config.node_tier + 1]
+        self.node_size = config.sizes[config.node_tier]
+        self.node_mask = (1 << self.node_size) - 1
+        self.gpu_count = self.node_size * len(config.nodes)
+        self._bits: dict[tuple[int, ...], dict[int, int]] = {}
+        self.hosts = [
+            Host(self, index, machines[node.name], node.gpus)
+            for index, node in enumerate(config.nodes)
+        ]
+        self.owned = owned
+        self.roots: dict[Cell, Root] = {}
+        self.roots_below: dict[Cell, int] = {}
+        self.rebound: set[Cell] = set()  # split, merged, bound or freed since the last refresh
+        # By tier: cells with no root in or over them, less those that unbound roots will need.
+        # Sharing is safe as long as none of these is negative.
+        self.slack = [
+            (self.gpu_count - sum(owned[t] * self.sizes[t] for t in range(tier, len(owned)))) // size
+            for tier, size in enumerate(self.sizes)
+        ]
+
+    def bits_of(self, gpus: tuple[int, ...]) -> dict[int, int]:
+        if gpus not in self._bits:
+            self._bits[gpus] = {gpu: 1 << position for position, gpu in enumerate(gpus)}
+        return self._bits[gpus]
+
+    def above(self, cell: Cell) -> Iterator[Cell]:
+        leaf = cell[1] * self.sizes[cell[0]]
+        for tier in range(cell[0] + 1, self.top_tier + 1):
+            yield (tier, leaf // self.sizes[tier])
+
+    def hosts_in(self, cell: Cell) -> list[Host]:
+        size = self.sizes[cell[0]]
+        first = cell[1] * size // self.node_size
+        return self.hosts[first : first + max(1, size // self.node_size)]
+
+    def span(self, cell: Cell) -> int:
+        """The cell's GPUs on each of its nodes."""
+        size = self.sizes[cell[0]]
+        if size >= self.node_size:
+            return self.node_mask
+        return ((1 << size) - 1) << (cell[1] * size % self.node_size)
+
+    def root_over(self, cell: Cell) -> Root | None:
+        roots = self.roots
+        if cell in roots:
+            return roots[cell]
+        for outer in self.above(cell):
+            if outer in roots:
+                return roots[outer]
+        return None
+
+    def is_whole(self, cell: Cell) -> bool:
+        return cell not in self.roots_below and self.root_over(cell) is None
+
+    def can_bind(self, cell: Cell) -> bool:
+        if cell in self.roots or cell in self.roots_below:
+            return False
+        for outer in self.above(cell):
+            if outer in self.roots_below:
+                break
+            if outer in self.roots or self.slack[outer[0]] <= 0:
+                return False
+        return True
+
+    def bind(self, root: Root) -> None:
+        if not self.is_whole(root.cell):
+            raise ValueError(f"cell {root.cell} of {self.name} overlaps a bound one")
+        self.roots[root.cell] = root
+        self.rebound.add(root.cell)
+        for outer in self.above(root.cell):
+            if outer not in self.roots_below:
+                self.slack[outer[0]] -= 1
+                self.rebound.add(outer)
+            self.roots_below[outer] = self.roots_below.get(outer, 0) + 1
+
+    def unbind(self, cell: Cell) -> None:
+        del self.roots[cell]
+        self.rebound.add(cell)
+        for outer in self.above(cell):
+            self.roots_below[outer] -= 1
+            if not self.roots_below[outer]:
+                del self.roots_below[outer]
+                self.slack[outer[0]] += 1
+                self.rebound.add(outer)

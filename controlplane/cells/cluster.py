@@ -1,0 +1,134 @@
+"""All chains and pools of a config.
+
+The fold only notes which nodes changed. The indexes catch up in `refresh`, when a decision needs
+them, so replay and followers never pay for them, and undoing needs no care.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from controlplane.cells.chain import Chain, Host, Root
+from controlplane.cells.nodes import Machine, Machines
+from controlplane.cells.pools import Loans, Pool, Unit
+from controlplane.cells.unowned import Unowned
+from controlplane.config.model import Config
+from controlplane.records import PoolKey
+from controlplane.shapes import GPU_RESOURCE
+
+
+def same_cells(old: Config, new: Config) -> bool:
+    def shares(config: Config) -> object:
+        return {name: (team.grants, team.pinned) for name, team in config.teams.items()}
+
+    return old.chains == new.chains and shares(old) == shares(new)
+
+
+class Cells:
+    def __init__(self, config: Config, machines: Machines) -> None:
+        self._machines = machines
+        machines.configure(frozenset(node.name for c in config.chains for node in c.nodes))
+        quotas: dict[PoolKey, Counter[int]] = {}
+        for name, team in config.teams.items():
+            for grant in team.grants:
+                if grant.count:
+                    quotas.setdefault((name, grant.chain, ""), Counter())[grant.tier] += grant.count
+            for pinned in team.pinned:
+                quotas[name, pinned.chain, pinned.id] = Counter({pinned.tier: 1})
+
+        self.chains: dict[str, Chain] = {}
+        self.unowned: dict[str, Unowned] = {}
+        self.loans: dict[str, Loans] = {}
+        self.hosts: dict[str, list[Host]] = {}  # by node; a node may be in several chains
+        for each in config.chains:
+            shares = {key: quota for key, quota in quotas.items() if key[1] == each.name}
+            owned = [sum(q[tier] for q in shares.values()) for tier in range(len(each.sizes))]
+            chain = self.chains[each.name] = Chain(each, machines, owned)
+            unpinned = {tier for key, quota in shares.items() if not key[2] for tier in quota}
+            self.unowned[each.name] = Unowned(chain, sorted(unpinned))
+            self.loans[each.name] = Loans(chain)
+            for host in chain.hosts:
+                self.hosts.setdefault(host.machine.name, []).append(host)
+
+        self.pools = {
+            key: Pool(key, self.chains[key[1]], self.unowned[key[1]], quota)
+            for key, quota in quotas.items()
+        }
+        self.team_pools: dict[str, list[Pool]] = {name: [] for name in config.teams}
+        for key in sorted(self.pools):
+            self.team_pools[key[0]].append(self.pools[key])
+        for name, team in config.teams.items():
+            for pinned in team.pinned:  # held by nobody's slot, so never released
+                self.pools[name, pinned.chain, pinned.id].hold((pinned.tier, pinned.index), 0)
+        self._filed: dict[Host, list[tuple[Pool, Unit, int]]] = {}
+
+    def host_of(self, node: str, gpus: Sequence[int]) -> Host | None:
+        for host in self.hosts.get(node, ()):
+            for gpu in gpus:
+                if gpu in host.bits:
+                    return host
+        return None
+
+    def units_on(self, host: Host) -> list[tuple[Pool, Unit, int]]:
+        """A node's bound units as of the last refresh, each with its pool and its lost GPUs."""
+        return self._filed.get(host, [])
+
+    def refresh(self) -> None:
+        stale: set[Host] = set()
+        for name in self._machines.changed:
+            hosts = self.hosts.get(name, [])
+            bad = bad_gpus(self._machines[name], hosts) if hosts else ()
+            for host in hosts:
+                lost, lent = host.lost, host.lent
+                host.survey(host.mask_of(bad))
+                stale.add(host)
+                if cell := self.unowned[host.chain.name].recount(host, lost, lent):
+                    stale.update(host.chain.hosts_in(cell))
+        self._machines.changed.clear()
+        for chain in self.chains.values():
+            for cell in chain.rebound:
+                if cell[0] <= self.unowned[chain.name].tracked_tier:
+                    stale.update(chain.hosts_in(cell))
+            chain.rebound.clear()
+        for host in stale:
+            self._file(host)
+
+    def _file(self, host: Host) -> None:
+        chain = host.chain
+        for pool, unit, lost in self._filed.pop(host, ()):
+            pool.lost_gpus -= lost
+            root = chain.roots.get(unit.cell) if unit.cell else None
+            if root is None or root.pool != pool.key:
+                pool.room.file(unit, None)
+        roots = roots_on(host)
+        for root in roots:
+            pool, unit = self.pools[root.pool], Unit(host, chain.span(root.cell), root.cell)
+            lost = (host.lost & unit.span).bit_count()
+            pool.lost_gpus += lost
+            pool.room.file(unit, pool.place_of(unit, root) if host.free & unit.span else None)
+            self._filed.setdefault(host, []).append((pool, unit, lost))
+        loans = self.loans[chain.name]
+        loans.room.file(host, loans.place_of(host, bool(roots)) if host.idle else None)
+        self.unowned[chain.name].file(host)
+
+
+def roots_on(host: Host) -> list[Root]:
+    chain = host.chain
+    cell = (chain.node_tier, host.index)
+    if cell not in chain.roots_below:
+        root = chain.root_over(cell)
+        return [root] if root else []
+    inner = (c for t in range(chain.node_tier) if chain.owned[t] for c in host.cells(t))
+    return [chain.roots[cell] for cell in inner if cell in chain.roots]
+
+
+def bad_gpus(machine: Machine, hosts: list[Host]) -> Sequence[int]:
+    info = machine.info
+    gpus = hosts[0].gpus if len(hosts) == 1 else [gpu for host in hosts for gpu in host.gpus]
+    if info is None or not machine.healthy:
+        return gpus
+    listed = info.allocatable.get(GPU_RESOURCE, len(gpus))
+    if listed >= len(gpus):
+        return info.bad_gpus
+    # The node does not say which GPUs it has lost, so the last ones stand for them.
+    good = [gpu for gpu in gpus if gpu not in info.bad_gpus]
+    return [*info.bad_gpus, *good[listed:]]

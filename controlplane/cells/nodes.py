@@ -1,0 +1,167 @@
+"""Kubernetes nodes with whatever stands on them, in the config or not."""
+
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from sortedcontainers import SortedSet
+
+from controlplane.records import Pod, Slot, SlotKey
+from controlplane.shapes import GPU_RESOURCE, NodeInfo, PodShape
+
+Totals = dict[str, int]
+
+# Things that pods cannot share are counted like resources, under names that none can have.
+PLUGIN_PODS = "(pods whose GPUs the device plugin picks)"
+STEERED_PODS = "(pods whose GPUs the scheduler picks)"
+
+
+@lru_cache(maxsize=4096)
+def footprint(shape: PodShape) -> tuple[tuple[str, int], ...]:
+    """All that a pod adds to a node's totals."""
+    amounts = [*shape.requests, ("pods", 1)]
+    if uses_device_plugin(shape):
+        amounts.append((PLUGIN_PODS, 1))
+    elif shape.cells:
+        amounts.append((STEERED_PODS, 1))
+    else:
+        amounts += [(without_gpus(name), amount) for name, amount in shape.requests]
+    for port in shape.ports:
+        amounts += [(port_name(port.protocol, port.port, ip), 1) for ip in (port.ip, "*")]
+    return tuple(amounts)
+
+
+def uses_device_plugin(shape: PodShape) -> bool:
+    return any(name == GPU_RESOURCE for name, _ in shape.requests)
+
+
+def without_gpus(resource: str) -> str:
+    return f"({resource} of pods without GPUs)"
+
+
+def port_name(protocol: str, port: int, ip: str) -> str:
+    return f"(port {port}/{protocol} on {ip})"
+
+
+def add_to(totals: Totals, shape: PodShape, sign: int = 1) -> None:
+    for name, amount in footprint(shape):
+        totals[name] = totals.get(name, 0) + sign * amount
+
+
+def is_draining(pod: Pod) -> bool:
+    return pod.eviction is not None and not pod.eviction.stuck
+
+
+@dataclass(slots=True)
+class Load:
+    firm: Totals = field(default_factory=dict)  # what a guaranteed pod must fit beside
+    present: Totals = field(default_factory=dict)  # with borrowers and evicted pods, less standby
+
+
+class Machine:
+    __slots__ = ("_load", "info", "name", "pods", "slots")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.info: NodeInfo | None = None
+        self.slots: dict[SlotKey, Slot] = {}
+        self.pods: dict[str, Pod] = {}  # those that no slot stands for
+        self._load: Load | None = None
+
+    @property
+    def healthy(self) -> bool:
+        return self.info is not None and self.info.ready and not self.info.cordoned
+
+    @property
+    def load(self) -> Load:
+        if self._load is None:
+            load = self._load = Load()
+            for slot in self.slots.values():
+                if not slot.borrowed:
+                    add_to(load.firm, slot.shape)
+                if not slot.standby:
+                    add_to(load.present, slot.shape)
+            for pod in self.pods.values():
+                if not is_draining(pod):
+                    add_to(load.firm, pod.info.shape)
+                add_to(load.present, pod.info.shape)
+        return self._load
+
+    def forget_load(self) -> None:
+        self._load = None
+
+
+class Machines(dict[str, Machine]):
+    """By name. A machine outlives its Node object for as long as pods are on it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.changed: set[str] = set()  # configured nodes whose cells must be indexed again
+        self.configured: frozenset[str] = frozenset()
+        self.without_gpus: SortedSet[str] = SortedSet()  # live nodes outside the config
+        self.repelling_slots: dict[SlotKey, Slot] = {}  # those with anti-affinity
+        self.repelling_pods: dict[str, Pod] = {}
+        self._domains: dict[str, dict[str, list[Machine]]] = {}
+
+    def configure(self, names: frozenset[str]) -> None:
+        self.configured = names
+        for name in names:
+            self._touch(name)
+        for machine in list(self.values()):
+            self._tidy(machine)
+        self.without_gpus = SortedSet(m.name for m in self.values() if m.info) - names
+
+    def describe(self, name: str, info: NodeInfo | None) -> None:
+        machine = self._touch(name)
+        if not (machine.info and info and machine.info.labels == info.labels):
+            self._domains.clear()
+        machine.info = info
+        if info and name not in self.configured:
+            self.without_gpus.add(name)
+        else:
+            self.without_gpus.discard(name)
+        self._tidy(machine)
+
+    def domains(self, label: str) -> dict[str, list[Machine]]:
+        """The nodes that share each value of a label, by name."""
+        if label not in self._domains:
+            found = self._domains[label] = {}
+            for _, machine in sorted(self.items()):
+                if machine.info and label in machine.info.labels:
+                    found.setdefault(machine.info.labels[label], []).append(machine)
+        return self._domains[label]
+
+    def add_slot(self, key: SlotKey, slot: Slot) -> None:
+        self._touch(slot.node).slots[key] = slot
+        if slot.shape.anti_affinity:
+            self.repelling_slots[key] = slot
+
+    def remove_slot(self, key: SlotKey, slot: Slot) -> None:
+        machine = self._touch(slot.node)
+        del machine.slots[key]
+        self.repelling_slots.pop(key, None)
+        self._tidy(machine)
+
+    def add_pod(self, pod: Pod) -> None:
+        if node := pod.node:
+            self._touch(node).pods[pod.info.uid] = pod
+            if pod.info.shape.anti_affinity:
+                self.repelling_pods[pod.info.uid] = pod
+
+    def remove_pod(self, pod: Pod) -> None:
+        machine = self.get(pod.node)
+        if machine and machine.pods.pop(pod.info.uid, None):
+            self.repelling_pods.pop(pod.info.uid, None)
+            self._tidy(self._touch(machine.name))
+
+    def _touch(self, name: str) -> Machine:
+        machine = self.get(name)
+        if machine is None:
+            machine = self[name] = Machine(name)
+        machine.forget_load()
+        if name in self.configured:
+            self.changed.add(name)
+        return machine
+
+    def _tidy(self, machine: Machine) -> None:
+        if not (machine.info or machine.slots or machine.pods or machine.name in self.configured):
+            del self[machine.name]

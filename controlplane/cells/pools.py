@@ -1,0 +1,101 @@
+"""A team's cells in one chain, or one pinned cell; and a chain's idle GPUs, for borrowers."""
+
+from typing import NamedTuple
+
+from sortedcontainers import SortedList
+
+from controlplane.cells.buckets import Buckets
+from controlplane.cells.chain import Cell, Chain, Host, Root
+from controlplane.cells.masks import profile
+from controlplane.cells.unowned import Unowned
+from controlplane.records import PoolKey
+
+
+class Unit(NamedTuple):
+    """The most that one pod can use: a node, or the part of it that lies in one root."""
+
+    host: Host
+    span: int
+    cell: Cell | None = None  # the root, bound or yet to be; None for a borrower
+
+
+RoomKey = tuple[int, tuple[int, ...]]  # a rank of the supply's own, and the profile of free GPUs
+RoomEntry = tuple[tuple[int, ...], Unit]
+
+
+class Supply:
+    def __init__(self, chain: Chain) -> None:
+        self.chain = chain
+        self.room: Buckets[RoomKey, RoomEntry] = Buckets()
+
+    def capacity(self, size: int) -> int:
+        """No more pods of this many GPUs can fit. Size 1 gives the free GPUs."""
+        return sum(len(units) * (key[1][-1] // size) for key, units in self.room.by_key.items())
+
+
+class Loans(Supply):
+    """Ranked by distance from guaranteed work: unowned, in a team's root, or beside its pods."""
+
+    def place_of(self, host: Host, owned: bool) -> tuple[RoomKey, RoomEntry]:
+        rank = 2 if host.held else int(owned)
+        # Owners fill a chain from its first node, so borrowers fill it from its last.
+        entry = ((-host.index,), Unit(host, self.chain.node_mask))
+        return (rank, profile(self.chain.node_sizes, host.idle)), entry
+
+
+class Pool(Supply):
+    """Ranked so that units in use (0) fill before empty ones, and small roots before large."""
+
+    def __init__(self, key: PoolKey, chain: Chain, unowned: Unowned, quota: dict[int, int]) -> None:
+        super().__init__(chain)
+        self.key, self.unowned = key, unowned
+        self.quota = dict(sorted(quota.items()))  # by tier
+        self.spare: dict[int, SortedList[int]] = {
+            tier: SortedList(range(count)) for tier, count in self.quota.items()
+        }
+        self.roots: dict[tuple[int, int], Root] = {}  # by tier and number
+        self.lost_gpus = 0  # in bound roots
+
+    @property
+    def gpu_count(self) -> int:
+        return sum(count * self.chain.sizes[tier] for tier, count in self.quota.items())
+
+    def hold(self, cell: Cell, number: int) -> None:
+        root = self.chain.roots.get(cell)
+        if root is None:
+            if number not in self.spare[cell[0]]:
+                raise ValueError(f"{self.key} has no spare cell {number} of tier {cell[0]}")
+            root = Root(self.key, cell, number)
+            self.chain.bind(root)
+            self.spare[cell[0]].remove(number)
+            self.roots[cell[0], number] = root
+        elif (root.pool, root.number) != (self.key, number):
+            raise ValueError(f"cell {cell} of {self.chain.name} belongs to {root.pool}")
+        root.holders += 1
+
+    def release(self, cell: Cell) -> None:
+        root = self.chain.roots[cell]
+        root.holders -= 1
+        if not root.holders:
+            self.chain.unbind(cell)
+            self.spare[cell[0]].add(root.number)
+            del self.roots[cell[0], root.number]
+
+    def pods_per_root(self, tier: int, size: int) -> int:
+        unit = min(self.chain.sizes[tier], self.chain.node_size)
+        return self.chain.sizes[tier] // unit * (unit // size)
+
+    def capacity(self, size: int) -> int:
+        unbound = sum(len(n) * self.pods_per_root(tier, size) for tier, n in self.spare.items())
+        return super().capacity(size) + unbound
+
+    def capacity_when_empty(self, size: int) -> int:
+        return sum(count * self.pods_per_root(tier, size) for tier, count in self.quota.items())
+
+    def place_of(self, unit: Unit, root: Root) -> tuple[RoomKey, RoomEntry]:
+        host, tier = unit.host, root.cell[0]
+        free = host.free & unit.span
+        # Ties go by the team's own numbering, so that it packs as it would on a private cluster.
+        order = ((host.lent & free).bit_count(), tier, root.number, host.index)
+        rank = 1 + tier if free == unit.span else 0
+        return (rank, profile(self.chain.node_sizes, free)), (order, unit)

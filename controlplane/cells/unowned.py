@@ -1,0 +1,109 @@
+"""The index of cells that no team has bound: the buddy allocator's free lists."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from controlplane.cells.buckets import Buckets
+from controlplane.cells.chain import Cell, Chain, Host
+
+# Above the largest owned tier, a split only costs locality. It is not worth tracking in cells of
+# more nodes than this, where each split would file them all again.
+_LARGEST_TRACKED_NODES = 64
+
+_Key = tuple[int, bool]  # the tier that taking the cell would split, and whether that is healthy
+_Entry = tuple[int, int, int]  # lost GPUs, lent GPUs, index
+Offer = tuple[int, bool, int, bool, int, int]  # lost, harmful, lent, healthy, split tier, index
+
+
+class Unowned:
+    def __init__(self, chain: Chain, tiers: Iterable[int]) -> None:
+        self._chain = chain
+        self._cells: dict[int, Buckets[_Key, _Entry]] = {tier: Buckets() for tier in tiers}
+        self.tracked_tier = max(
+            tier
+            for tier, size in enumerate(chain.sizes)
+            if chain.owned[tier] or size <= _LARGEST_TRACKED_NODES * chain.node_size
+        )
+        self._lost: Counter[Cell] = Counter()  # for cells above the node
+        self._lent: Counter[Cell] = Counter()
+        self._damaged = [0] * len(chain.sizes)  # cells with a lost GPU, from the node's tier up
+
+    def recount(self, host: Host, lost_before: int, lent_before: int) -> Cell | None:
+        """Carry a host's change upward. Give the largest cell whose health changed with it."""
+        lost = host.lost.bit_count() - lost_before.bit_count()
+        lent = host.lent.bit_count() - lent_before.bit_count()
+        if not (lost or lent):
+            return None
+        chain, flipped = self._chain, None
+        if bool(host.lost) != bool(lost_before):
+            self._damaged[chain.node_tier] += 1 if host.lost else -1
+        for cell in chain.above((chain.node_tier, host.index)):
+            was_damaged = bool(self._lost[cell])
+            self._lost[cell] += lost
+            self._lent[cell] += lent
+            if was_damaged != bool(self._lost[cell]):
+                self._damaged[cell[0]] += -1 if was_damaged else 1
+                if cell[0] <= self.tracked_tier:
+                    flipped = cell
+        return flipped
+
+    @property
+    def has_damage(self) -> bool:
+        return self._damaged[self._chain.node_tier] > 0
+
+    def counts(self, cell: Cell) -> tuple[int, int]:
+        """A cell's lost and lent GPUs."""
+        chain = self._chain
+        if cell[0] > chain.node_tier:
+            return self._lost[cell], self._lent[cell]
+        host = chain.hosts[cell[1] * chain.sizes[cell[0]] // chain.node_size]
+        span = chain.span(cell)
+        return (host.lost & span).bit_count(), (host.lent & span).bit_count()
+
+    def file(self, host: Host) -> None:
+        for tier, buckets in self._cells.items():
+            for cell in host.cells(tier):
+                buckets.file(cell, self._place(cell) if self._chain.is_whole(cell) else None)
+
+    def _place(self, cell: Cell) -> tuple[_Key, _Entry]:
+        split = parent = cell
+        for outer in self._chain.above(cell):
+            if outer[0] > self.tracked_tier:
+                break
+            if outer in self._chain.roots_below:
+                parent = outer if split is cell else split
+                break
+            split = parent = outer
+        return (split[0], not self.counts(parent)[0]), (*self.counts(cell), cell[1])
+
+    def offer(self, cell: Cell) -> Offer:
+        key, (lost, lent, index) = self._place(cell)
+        return (lost, self._harms(cell[0], key), lent, key[1], key[0], index)
+
+    def offers(self, tier: int, splitting: int = 0) -> Iterator[Offer]:
+        """The cells that can safely be bound, best first.
+
+        Healthy comes first. Then come those that spare a healthy larger cell which its owner may
+        need, idle ones, those in a damaged parent, and those that split the least.
+        """
+        slack = self._chain.slack
+        return heapq.merge(
+            *(
+                self._offers_in(entries, key, self._harms(tier, key))
+                for key, entries in self._cells[tier].by_key.items()
+                if key[0] >= splitting and all(slack[t] > 0 for t in range(tier + 1, key[0] + 1))
+            )
+        )
+
+    @staticmethod
+    def _offers_in(entries: Iterable[_Entry], key: _Key, harmful: bool) -> Iterator[Offer]:
+        split, healthy = key
+        return ((lost, harmful, lent, healthy, split, index) for lost, lent, index in entries)
+
+    def _harms(self, tier: int, key: _Key) -> bool:
+        chain, (split, healthy) = self._chain, key
+        return healthy and any(
+            any(chain.owned[t:]) and chain.slack[t] <= self._damaged[max(t, chain.node_tier)]
+            for t in range(tier + 1, split + 1)
+        )

@@ -1,0 +1,1 @@
+"""Whether one pod may go on one node, by the rules of Kubernetes."""

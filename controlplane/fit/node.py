@@ -1,0 +1,77 @@
+"""The rules that need only the pod and the node. Placement and explanations share them."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from controlplane.cells.nodes import (
+    PLUGIN_PODS,
+    STEERED_PODS,
+    Machine,
+    Totals,
+    port_name,
+    uses_device_plugin,
+)
+from controlplane.fit.selectors import admits, tolerates
+from controlplane.shapes import PodShape, Taint
+
+_CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+_ANY_ADDRESS = "0.0.0.0"
+
+
+@dataclass(frozen=True, slots=True)
+class Misfit:
+    """Why a node will not do. It reads as the end of "3 nodes: …"."""
+
+    rule: str
+    subject: str = ""
+    between_pods: bool = False
+
+    def __str__(self) -> str:
+        return self.rule.format(self.subject)
+
+
+def node_misfit(shape: PodShape, machine: Machine) -> Misfit | None:
+    """What rules the node out whoever else is on it."""
+    info = machine.info
+    if info is None or not info.ready:
+        return Misfit("not ready")
+    if info.cordoned and not tolerates(shape.tolerations, _CORDON):
+        return Misfit("cordoned")
+    for taint in info.taints:
+        if not tolerates(shape.tolerations, taint):
+            return Misfit("the taint {} is not tolerated", taint.key)
+    for rule in shape.node_rules:
+        if not admits(rule, info):
+            return Misfit("no match for the pod's {}", rule.source)
+    return None
+
+
+def room_misfit(shape: PodShape, machine: Machine, used: Totals, planned: Totals) -> Misfit | None:
+    """What the pod lacks beside the node's `used` totals and those `planned` on top."""
+    assert machine.info
+    allocatable = machine.info.allocatable
+    for name, amount in shape.requests:
+        if amount + used.get(name, 0) + planned.get(name, 0) > allocatable.get(name, 0):
+            return Misfit("not enough {}", name)
+    if "pods" in allocatable and used.get("pods", 0) + planned.get("pods", 0) >= allocatable["pods"]:
+        return Misfit("no room for another {}", "pod")
+    for name, misfit in clashes(shape):
+        if used.get(name, 0) + planned.get(name, 0) > 0:
+            return misfit
+    return None
+
+
+@lru_cache(maxsize=4096)
+def clashes(shape: PodShape) -> tuple[tuple[str, Misfit], ...]:
+    """The totals that must be zero on the pod's node."""
+    found = []
+    # The device plugin does not know which GPUs we hand out, so the two could share one.
+    if uses_device_plugin(shape):
+        found.append((STEERED_PODS, Misfit("in use by pods that get GPUs by annotation or DRA")))
+    elif shape.cells:
+        found.append((PLUGIN_PODS, Misfit("in use by pods that get GPUs from the device plugin")))
+    for port in shape.ports:
+        taken = Misfit("host port {} is taken", f"{port.port}/{port.protocol}")
+        addresses = ("*",) if port.ip == _ANY_ADDRESS else (port.ip, _ANY_ADDRESS)
+        found += [(port_name(port.protocol, port.port, ip), taken) for ip in addresses]
+    return tuple(found)

@@ -1,0 +1,1 @@
+"""Where a gang could go. Nothing here changes the state."""

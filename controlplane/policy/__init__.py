@@ -1,0 +1,1 @@
+"""Who goes next, who makes room, and why the others wait."""

@@ -1,0 +1,102 @@
+"""Each team's waiting and running gangs, and what its users hold."""
+
+from collections import Counter
+
+from sortedcontainers import SortedList
+
+from controlplane.gangs import GangSpec
+from controlplane.levels import LEVEL_WEIGHTS, Level
+from controlplane.records import Gang, Slot
+
+Standing = tuple[int, int]  # a higher one may preempt a lower one
+Precedence = tuple[int, int]  # the lowest goes first
+QueueKey = tuple[Precedence, int, str]
+
+_OVERDUE = (-LEVEL_WEIGHTS[Level.PRODUCTION] + 1, 0)
+
+
+def standing(spec: GangSpec) -> Standing:
+    return (LEVEL_WEIGHTS[spec.level], spec.priority)
+
+
+def queue_key(gang: Gang) -> QueueKey:
+    """The order of the queue, fair share apart. An overdue gang yields to production alone."""
+    spec = gang.spec
+    weight = 0 if spec.opportunistic else LEVEL_WEIGHTS[spec.level]
+    precedence = (-weight, -spec.priority)
+    return (min(precedence, _OVERDUE) if gang.overdue else precedence, gang.order, gang.id)
+
+
+def is_elastic(spec: GangSpec) -> bool:
+    return any(each.maximum > each.minimum for each in spec.root.all_sets())
+
+
+class Roster:
+    def __init__(self) -> None:
+        self.queued: dict[str, SortedList[QueueKey]] = {}  # by user
+        self.running: SortedList[tuple[Standing, str]] = SortedList()  # in the team's own cells
+        self.yielding: set[str] = set()
+        self.elastic: set[str] = set()  # placed, with room to grow or shrink
+        self.reserving: set[str] = set()
+        self.holdings: dict[str, Counter[str]] = {}  # by user: "gpu", and each requested resource
+        self.borrowed_gpus = 0
+        self.gangs = 0
+
+    def change(self, old: Gang | None, new: Gang | None) -> None:
+        if old and new and _same_listing(old, new):
+            return
+        if old:
+            self._strike(old)
+        if new:
+            self._enter(new)
+
+    def _enter(self, gang: Gang) -> None:
+        self.gangs += 1
+        if gang.queued:
+            if gang.spec.user not in self.queued:
+                self.queued[gang.spec.user] = SortedList()
+            self.queued[gang.spec.user].add(queue_key(gang))
+        if gang.reservation:
+            self.reserving.add(gang.id)
+        if run := gang.run:
+            if not run.borrowed or run.has_standby:
+                self.running.add((standing(gang.spec), gang.id))
+            if run.yields:
+                self.yielding.add(gang.id)
+            if is_elastic(gang.spec):
+                self.elastic.add(gang.id)
+
+    def _strike(self, gang: Gang) -> None:
+        self.gangs -= 1
+        if gang.queued:
+            self.queued[gang.spec.user].remove(queue_key(gang))
+            if not self.queued[gang.spec.user]:
+                del self.queued[gang.spec.user]
+        self.reserving.discard(gang.id)
+        if gang.run:
+            self.running.discard((standing(gang.spec), gang.id))
+            self.yielding.discard(gang.id)
+            self.elastic.discard(gang.id)
+
+    def count(self, user: str, slot: Slot, sign: int) -> None:
+        held = self.holdings.get(user)
+        if held is None:
+            held = self.holdings[user] = Counter()
+        gpus = sign * len(slot.gpus)
+        held["gpu"] += gpus
+        held["pods"] += sign
+        for name, amount in slot.shape.requests:
+            held[name] += sign * amount
+        if not held["pods"]:
+            del self.holdings[user]
+        if slot.borrowed:
+            self.borrowed_gpus += gpus
+
+
+def _same_listing(old: Gang, new: Gang) -> bool:
+    return (
+        old.spec is new.spec
+        and old.run is new.run
+        and old.reservation is new.reservation
+        and (old.order, old.overdue, old.suspended) == (new.order, new.overdue, new.suspended)
+    )

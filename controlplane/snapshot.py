@@ -1,0 +1,63 @@
+"""The state's tables at one sequence number. Indexes are rebuilt, not stored."""
+
+import msgspec
+
+from controlplane.config.model import Config
+from controlplane.record import Record
+from controlplane.records import Gang, Pod, Slot, Usage
+from controlplane.shapes import NodeInfo
+from controlplane.state import State, UsageKey
+
+
+class Snapshot(Record, frozen=True):
+    seq: int
+    now_ms: int
+    config: Config | None = None
+    nodes: tuple[NodeInfo, ...] = ()
+    namespaces: dict[str, dict[str, str]] = {}
+    gangs: tuple[Gang, ...] = ()
+    pods: tuple[Pod, ...] = ()
+    slots: tuple[Slot, ...] = ()
+    usage: tuple[tuple[UsageKey, Usage], ...] = ()
+
+
+def capture(state: State) -> Snapshot:
+    """Quick, since records are immutable and shared. The result may be encoded in a thread."""
+    return Snapshot(
+        seq=state.seq,
+        now_ms=state.now_ms,
+        config=state.configs.get(""),
+        nodes=tuple(state.nodes.values()),
+        namespaces=dict(state.namespaces),
+        gangs=tuple(state.gangs.values()),
+        pods=tuple(state.pods.values()),
+        slots=tuple(state.slots.values()),
+        usage=tuple(state.usage.items()),
+    )
+
+
+def restore(snapshot: Snapshot) -> State:
+    state = State()
+    state.seq, state.now_ms = snapshot.seq, snapshot.now_ms
+    state.configs.put("", snapshot.config)
+    for node in snapshot.nodes:
+        state.nodes.put(node.name, node)
+    for name, labels in snapshot.namespaces.items():
+        state.namespaces.put(name, labels)
+    for gang in snapshot.gangs:
+        state.gangs.put(gang.id, gang)
+    for pod in snapshot.pods:
+        state.pods.put(pod.info.uid, pod)
+    for slot in snapshot.slots:
+        state.slots.put(slot.key, slot)
+    for key, usage in snapshot.usage:
+        state.usage.put(key, usage)
+    return state
+
+
+def encode(snapshot: Snapshot) -> bytes:
+    return msgspec.json.encode(snapshot)
+
+
+def decode(body: bytes | str) -> Snapshot:
+    return msgspec.json.decode(body, type=Snapshot)

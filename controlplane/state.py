@@ -1,0 +1,150 @@
+"""The fold of the log: a few tables, and the indexes that their listeners keep."""
+
+from collections import Counter
+
+from controlplane.cells.cluster import Cells, same_cells
+from controlplane.cells.nodes import Machines
+from controlplane.config.model import Config, Policy
+from controlplane.members import Members
+from controlplane.records import Gang, Pod, Slot, SlotKey, Usage
+from controlplane.rosters import Roster
+from controlplane.shapes import NodeInfo
+from controlplane.tables import Journal, Table
+
+UsageKey = tuple[str, str, str]  # team, user, and an elastic gang's id or ""
+
+_DEFAULT_POLICY = Policy()
+
+
+class State:
+    def __init__(self) -> None:
+        self.seq = 0
+        self.now_ms = 0
+        self.journal = journal = Journal()
+        self.configs: Table[str, Config] = Table("config", journal, self._config_changed)
+        self.nodes: Table[str, NodeInfo] = Table("nodes", journal, self._node_changed)
+        self.namespaces: Table[str, dict[str, str]] = Table("namespaces", journal)
+        self.gangs: Table[str, Gang] = Table("gangs", journal, self._gang_changed)
+        self.pods: Table[str, Pod] = Table("pods", journal, self._pod_changed)
+        self.slots: Table[SlotKey, Slot] = Table("slots", journal, self._slot_changed)
+        self.usage: Table[UsageKey, Usage] = Table("usage", journal)
+
+        self.config = Config()
+        self.machines = Machines()
+        self.cells = Cells(self.config, self.machines)
+        self.members: dict[str, Members] = {}  # by gang id
+        self.named: dict[str, set[str]] = {}  # gang ids by name
+        self.rosters: dict[str, Roster] = {}  # by team, for those that have gangs
+        self.sku_holdings: Counter[tuple[str, str, str]] = Counter()  # team, user, SKU
+
+    def hash(self) -> str:
+        tables = (table for table in vars(self).values() if isinstance(table, Table))
+        return f"{sum(table.digest() for table in tables) % 2**128:032x}"
+
+    def policy(self, team: str) -> Policy:
+        known = self.config.teams.get(team)
+        return known.policy if known else _DEFAULT_POLICY
+
+    def slot_of(self, pod: Pod) -> Slot | None:
+        return self.members[pod.gang].seated.get(pod.info.uid) if pod.gang else None
+
+    def _config_changed(self, _: Config | None, new: Config | None) -> None:
+        old, self.config = self.config, new or Config()
+        if same_cells(old, self.config):
+            return
+        self.cells = Cells(self.config, self.machines)
+        self.sku_holdings.clear()
+        for slot in self.slots.values():
+            self._count_cells(slot, +1)
+
+    def _node_changed(self, old: NodeInfo | None, new: NodeInfo | None) -> None:
+        info = new or old
+        assert info
+        self.machines.describe(info.name, new)
+
+    def _gang_changed(self, old: Gang | None, new: Gang | None) -> None:
+        if old and new and (old.spec.name, old.spec.team) == (new.spec.name, new.spec.team):
+            self.rosters[new.spec.team].change(old, new)
+            return
+        if old:
+            self.rosters[old.spec.team].change(old, None)
+            if not self.rosters[old.spec.team].gangs:
+                del self.rosters[old.spec.team]
+            self.named[old.spec.name].remove(old.id)
+            if not self.named[old.spec.name]:
+                del self.named[old.spec.name]
+            if not new:
+                del self.members[old.id]
+        if new:
+            if new.spec.team not in self.rosters:
+                self.rosters[new.spec.team] = Roster()
+            self.rosters[new.spec.team].change(None, new)
+            self.named.setdefault(new.spec.name, set()).add(new.id)
+            if not old:
+                self.members[new.id] = Members()
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old:
+            self.machines.remove_pod(old)
+            if old.gang and not (new and new.gang == old.gang):
+                self.members[old.gang].sort_pod(old.info.uid, None)
+        if new:
+            self._file_pod(new)
+
+    def _file_pod(self, pod: Pod) -> None:
+        if pod.gang:
+            self.members[pod.gang].sort_pod(pod.info.uid, pod)
+        if self.slot_of(pod):
+            self.machines.remove_pod(pod)  # its slot stands for it
+        else:
+            self.machines.add_pod(pod)
+
+    def _slot_changed(self, old: Slot | None, new: Slot | None) -> None:
+        if old:
+            key = old.key
+            self.members[old.gang].remove_slot(key, old)
+            self.machines.remove_slot(key, old)
+        if new:
+            key = new.key
+            self.members[new.gang].add_slot(key, new)
+            self.machines.add_slot(key, new)
+        if not (old and new and _same_holding(old, new)):
+            for slot, sign in ((old, -1), (new, +1)):
+                if slot:
+                    self._count_cells(slot, sign)
+                    if not slot.standby:
+                        spec = self.gangs[slot.gang].spec
+                        self.rosters[spec.team].count(spec.user, slot, sign)
+        if not (old and new and old.pod == new.pod):
+            for slot in (old, new):
+                if slot and slot.pod:
+                    self._file_pod(self.pods[slot.pod])
+
+    def _count_cells(self, slot: Slot, sign: int) -> None:
+        host = self.cells.host_of(slot.node, slot.gpus)
+        if host is None:
+            return
+        spec = self.gangs[slot.gang].spec
+        if slot.cell_type:
+            pool = self.cells.pools[spec.team, host.chain.name, spec.pinned_cell]
+            cell = host.cell_at(host.chain.tiers[slot.cell_type], slot.gpus)
+            if sign > 0:
+                pool.hold(cell, slot.cell_number)
+            else:
+                pool.release(cell)
+        if not slot.standby:
+            key = (spec.team, spec.user, host.chain.sku)
+            self.sku_holdings[key] += sign * len(slot.gpus)
+            if not self.sku_holdings[key]:
+                del self.sku_holdings[key]
+
+
+def _same_holding(old: Slot, new: Slot) -> bool:
+    return (
+        old.node == new.node
+        and old.gpus == new.gpus
+        and old.cell_type == new.cell_type
+        and old.cell_number == new.cell_number
+        and old.borrowed == new.borrowed
+        and old.shape.requests == new.shape.requests
+    )

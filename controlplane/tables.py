@@ -1,0 +1,76 @@
+"""Tables of immutable records, with an undo journal and an incremental hash.
+
+Every change of state is one `put`. A table tells its listener the old and the new record, and
+undoing is a `put` of the old one, so whatever listeners derive is undone with it.
+"""
+
+from collections.abc import Callable
+from hashlib import blake2b
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+Change = tuple["Table[Any, Any]", Any, Any]  # the table, the key, and the record before
+
+_encode = msgspec.json.Encoder(order="deterministic").encode
+
+
+class Journal:
+    def __init__(self) -> None:
+        self.changes: list[Change] = []
+        self.open_drafts = 0
+
+    def undo_to(self, length: int) -> None:
+        changes = self.changes
+        while len(changes) > length:
+            table, key, old = changes.pop()
+            table.restore(key, old)
+
+
+class Table(dict[K, V], Generic[K, V]):
+    """Read it as a dict. Write it with `put` alone."""
+
+    def __init__(
+        self,
+        name: str,
+        journal: Journal,
+        listener: Callable[[V | None, V | None], None] | None = None,
+    ) -> None:
+        super().__init__()
+        self.name = name
+        self._journal = journal
+        self._listener = listener
+        self._digest = 0
+        self._hashed: dict[K, V | None] = {}  # for changed keys, what `_digest` still covers
+
+    def put(self, key: K, record: V | None) -> None:
+        """Store a record, or remove it with None."""
+        if self._journal.open_drafts:
+            self._journal.changes.append((self, key, self.get(key)))
+        self.restore(key, record)
+
+    def restore(self, key: K, record: V | None) -> None:
+        old = self.get(key)
+        if self._hashed.setdefault(key, old) is record:
+            del self._hashed[key]
+        if record is None:
+            self.pop(key, None)
+        else:
+            self[key] = record
+        if self._listener and old is not record:
+            self._listener(old, record)
+
+    def digest(self) -> int:
+        """A sum of the records' hashes, so it depends on no order and costs only what changed."""
+        for key, old in self._hashed.items():
+            self._digest += self._hash(key, self.get(key)) - self._hash(key, old)
+        self._hashed.clear()
+        return self._digest
+
+    def _hash(self, key: K, record: V | None) -> int:
+        if record is None:
+            return 0
+        return int.from_bytes(blake2b(_encode((self.name, key, record)), digest_size=16).digest())
