@@ -17,6 +17,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "serve": ("serve", "Run one replica of the scheduler."),
     "dev": ("dev", "Run the scheduler on a local cluster with simulated GPU nodes."),
     "check-config": ("check_config", "Check a config, and show its cells and each team's share."),
+    "discover": ("discover", "Write a config from a live cluster's nodes, or compare the two."),
 }
 
 

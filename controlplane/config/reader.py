@@ -86,7 +86,7 @@ def _find_config(data: bytes | str) -> Any:
     if documents and not bare:
         # Read as an empty cluster, the wrong file would take every team's guarantee away.
         raise _refusal(
-            f"the file holds Kubernetes objects, but no ConfigMap with data[{_CONFIG_MAP_KEYS[0]!r}]"
+            f"the file holds Kubernetes objects, but no ConfigMap with {_CONFIG_MAP_KEYS[0]}"
         )
     return bare[0] if bare else None
 

@@ -30,6 +30,10 @@ def field_name(key: str) -> str:
     return re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), key)
 
 
+def key_name(field: str) -> str:
+    return re.sub("_([a-z])", lambda letter: letter[1].upper(), field)
+
+
 def _stated(keys: Mapping[str, Field], readers: Mapping[str, Reader]) -> Stated:
     values = {key: read(keys[key]) for key, read in readers.items() if not keys[key].absent}
     return {field_name(key): value for key, value in values.items() if value is not None}

@@ -1,0 +1,37 @@
+"""`cellwright check-config`."""
+
+import click
+
+from cellwright.commands.common import json_option, print_json
+from cellwright.commands.config_file import load_config_file
+
+
+@click.command()
+@click.argument("file")
+@click.option("--against", metavar="OLD", help="Also say what would change from this config.")
+@json_option
+def command(file: str, against: str | None, as_json: bool) -> None:
+    """Check the config in FILE, and show its cells and each team's share.
+
+    FILE is a HiveD config, bare or inside a ConfigMap, or - for standard input.
+    """
+    from cellwright import config_report
+    from controlplane.config.changes import compare
+    from controlplane.config.shares import totals
+
+    if file == against == "-":
+        raise click.UsageError("only one of FILE and --against can be standard input")
+    config, _, warnings = load_config_file(file)
+    comparison = compare(load_config_file(against, warn=False).config, config) if against else None
+    if as_json:
+        document = totals(config) | {"warnings": [warning._asdict() for warning in warnings]}
+        if comparison:
+            document["changes"] = [change._asdict() for change in comparison.changes]
+            document["virtualClustersAtRisk"] = comparison.teams_at_risk
+        print_json(document)
+        return
+    lines = [f"The config is valid: {config_report.headline(config)}."]
+    lines += [*config_report.tree_lines(config), *config_report.share_lines(config)]
+    if comparison:
+        lines += ["", f"Against {against}:", *config_report.change_lines(comparison)]
+    click.echo("\n".join(lines))

@@ -1,0 +1,34 @@
+"""Reading the config file that a command line names."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from controlplane.config.reader import ConfigFile
+
+
+def read_limited(path: str, max_bytes: int) -> bytes:
+    """At most one byte past the limit, which is enough for the reader to refuse. `-` is stdin."""
+    try:
+        with click.open_file(path, "rb") as file:
+            data: bytes = file.read(max_bytes + 1)
+    except OSError as error:
+        raise click.ClickException(f"cannot read {path}: {error.strerror}") from error
+    return data
+
+
+def load_config_file(path: str, *, warn: bool = True) -> "ConfigFile":
+    """Prints warnings on stderr, and fails with every error."""
+    from controlplane.config.problems import ConfigError
+    from controlplane.config.reader import MAX_CONFIG_BYTES, read_config_file
+
+    try:
+        loaded = read_config_file(read_limited(path, MAX_CONFIG_BYTES))
+    except ConfigError as error:
+        for warning in error.warnings:
+            click.echo(f"Warning: {path}: {warning}", err=True)
+        raise click.ClickException(f"{path}: {error}") from error
+    for warning in loaded.warnings if warn else ():
+        click.echo(f"Warning: {path}: {warning}", err=True)
+    return loaded

@@ -1,0 +1,171 @@
+"""`cellwright discover`."""
+
+import os
+from typing import TYPE_CHECKING
+
+import click
+
+from cellwright.commands.common import json_option, print_json
+from cellwright.commands.config_file import load_config_file, read_limited
+from cellwright.discover import DiscoveryError
+
+if TYPE_CHECKING:
+    from cellwright.discover.inventory import Drift, LabelKeys
+    from cellwright.discover.writer import TopologyFile
+    from workers.kube.objects import Node
+
+
+@click.command()
+@click.option("--kubeconfig", metavar="FILE", help="Else $KUBECONFIG, ~/.kube/config or the pod's.")
+@click.option(
+    "--virtual-cluster",
+    "shares",
+    multiple=True,
+    metavar="NAME[=[SKU:]AMOUNT]",
+    help="Give a team so many GPUs (a=16), a percentage (a=25%) or an equal part of the rest (a). "
+    "Repeat it for each team. Without it, the team `default` gets everything.",
+)
+@click.option(
+    "--topology",
+    "topologies",
+    multiple=True,
+    metavar="[SKU=]FILE",
+    help="The output of `nvidia-smi topo -m` on a node. Repeat it for each kind of node.",
+)
+@click.option("--product-label", default="nvidia.com/gpu.product", help="Names the GPU model.")
+@click.option("--count-label", default="nvidia.com/gpu.count", help="Counts a node's GPUs.")
+@click.option("--rack-label", default="topology.kubernetes.io/rack", help="Names the rack.")
+@click.option("--zone-label", default="topology.kubernetes.io/zone", help="Names the zone.")
+@click.option(
+    "--against",
+    metavar="CONFIG",
+    help="Write no config: report the nodes that this one lacks, and the reverse.",
+)
+@json_option
+def command(
+    kubeconfig: str | None,
+    shares: tuple[str, ...],
+    topologies: tuple[str, ...],
+    product_label: str,
+    count_label: str,
+    rack_label: str,
+    zone_label: str,
+    against: str | None,
+    as_json: bool,
+) -> None:
+    """Print a config for a live cluster, from its nodes' labels. It only reads the cluster."""
+    from cellwright.discover.inventory import LabelKeys
+
+    keys = LabelKeys(product_label, count_label, rack_label, zone_label)
+    if against and (shares or topologies):
+        raise click.UsageError("--against writes no config: drop --virtual-cluster and --topology")
+    try:
+        if against:
+            _compare(kubeconfig, keys, against, as_json)
+        else:
+            _write(kubeconfig, keys, shares, topologies, as_json)
+    except DiscoveryError as error:
+        raise click.ClickException(str(error)) from error
+
+
+def _write(
+    kubeconfig: str | None,
+    keys: "LabelKeys",
+    share_texts: tuple[str, ...],
+    topologies: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    from cellwright.config_report import headline, listed, share_lines
+    from cellwright.discover.inventory import find_machines
+    from cellwright.discover.split import parse_share
+    from cellwright.discover.writer import write_config
+    from controlplane.config.shares import totals
+
+    shares = [parse_share(share) for text in share_texts for share in text.split(",")]
+    files = [_read_topology(text) for text in topologies]
+    notes: list[str] = []
+    nodes = _fetch_nodes(kubeconfig)
+    machines = find_machines(nodes, keys, notes)
+    if not machines:
+        raise DiscoveryError(
+            f"found no GPUs on the cluster's nodes ({len(nodes):,} in all). Install the GPU "
+            f"device plugin, or label each GPU node with {keys.gpu_count} and {keys.product}"
+        )
+    if keys.rack and (unracked := [machine.name for machine in machines if not machine.rack]):
+        notes.append(f"no label {keys.rack} (see --rack-label), so in no rack: {listed(unracked)}")
+    text, config = write_config(machines, files, shares, notes)
+    if as_json:
+        print_json(totals(config) | {"notes": notes, "config": text})
+        return
+    click.echo(text, nl=False)
+    summary = [*(f"Note: {note}" for note in notes), f"Wrote {headline(config)}."]
+    click.echo("\n".join([*summary, *share_lines(config)]), err=True)
+
+
+def _compare(kubeconfig: str | None, keys: "LabelKeys", path: str, as_json: bool) -> None:
+    from cellwright.discover.inventory import find_drift, find_machines
+
+    config = load_config_file(path).config
+    nodes = _fetch_nodes(kubeconfig)
+    drift = find_drift(config, nodes, find_machines(nodes, keys, notes=[]))
+    if as_json:
+        print_json(_drift_document(drift))
+        return
+    counts = [
+        f"{name}: {configured} in the config, {found} in the cluster"
+        for name, (configured, found) in drift.other_gpu_count.items()
+    ]
+    sections = {
+        "GPU nodes that the config lacks": drift.not_in_config,
+        "Nodes of the config that the cluster lacks": drift.not_in_cluster,
+        "Nodes with another number of GPUs": counts,
+    }
+    for title, lines in sections.items():
+        if lines:
+            click.echo("\n  ".join([f"{title} ({len(lines):,}):", *lines]))
+    if not any(sections.values()):
+        click.echo("The config and the cluster have the same GPU nodes.")
+
+
+def _drift_document(drift: "Drift") -> dict[str, object]:
+    return {
+        "notInConfig": drift.not_in_config,
+        "notInCluster": drift.not_in_cluster,
+        "otherGpuCount": {
+            name: {"config": configured, "cluster": found}
+            for name, (configured, found) in drift.other_gpu_count.items()
+        },
+    }
+
+
+def _read_topology(argument: str) -> "TopologyFile":
+    from cellwright.discover.inventory import sku_name
+    from cellwright.discover.topology import MAX_TOPOLOGY_BYTES, read_topology
+    from cellwright.discover.writer import TopologyFile
+    from controlplane.documents import DocumentError
+
+    sku, path = None, argument
+    if "=" in argument and not os.path.exists(argument):
+        product, _, path = argument.partition("=")
+        sku = sku_name(product)
+    try:
+        return TopologyFile(path, sku, read_topology(read_limited(path, MAX_TOPOLOGY_BYTES)))
+    except (DiscoveryError, DocumentError) as error:
+        raise DiscoveryError(f"{path}: {error}") from error
+
+
+def _fetch_nodes(kubeconfig: str | None) -> "list[Node]":
+    import asyncio
+
+    from cellwright.discover.inventory import list_nodes
+    from workers.kube.client import connect
+    from workers.kube.protocol import KubeConfigError, KubeError
+
+    async def fetch() -> "list[Node]":
+        async with connect(kubeconfig) as kube:
+            return await list_nodes(kube)
+
+    try:
+        return asyncio.run(fetch())
+    except (KubeConfigError, KubeError) as error:
+        raise DiscoveryError(f"cannot list the cluster's nodes: {error}") from error
