@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -114,7 +113,7 @@ def _waits_for_readiness(gang: GangSpec) -> bool:
 
 def _seats(pod: Pod, gpus: tuple[int, ...], member: Membership) -> tuple[Seat, ...]:
     """The pod's own seat first, then any others that its bind info is known to name."""
-    own = Seat(member.set_name, pod.spec.node_name, gpus)
+    own = Seat(member.set_name, pod.spec.node_name, gpus if member.shape.cells else ())
     if not member.shape.cells:
         return (own,)
     if BIND_INFO not in pod.metadata.annotations:
@@ -123,11 +122,11 @@ def _seats(pod: Pod, gpus: tuple[int, ...], member: Membership) -> tuple[Seat, .
         listed = list(read_seats(pod.metadata.annotations))
     except AnnotationError as error:
         raise PodProblem(f"the annotation {BIND_INFO} is invalid: {error}") from None
-    with suppress(StopIteration):
-        same = next(s for s in listed if s.node == own.node and set(s.gpus) == set(gpus))
-        listed.remove(same)
-        # Only in a HiveD gang does a seat's place in the bind info tell its set.
-        is_hived = member.gang.source in SOURCES.values()
-        names = {members.name for members in member.gang.root.all_sets()} if is_hived else set()
-        return (replace(own, cell_type=same.cell_type), *(s for s in listed if s.set_name in names))
-    raise PodProblem(f"the annotation {BIND_INFO} does not list this pod's node and GPUs")
+    same = next((s for s in listed if s.node == own.node and set(s.gpus) == set(gpus)), None)
+    if same is None:
+        raise PodProblem(f"the annotation {BIND_INFO} does not list this pod's node and GPUs")
+    listed.remove(same)
+    # Only in a HiveD gang does a seat's place in the bind info tell its set.
+    is_hived = member.gang.source in SOURCES.values()
+    names = {members.name for members in member.gang.root.all_sets()} if is_hived else set()
+    return (replace(own, cell_type=same.cell_type), *(s for s in listed if s.set_name in names))
