@@ -1,0 +1,85 @@
+"""Events and states as they are stored: versioned, and tied to one history by a hash chain."""
+
+import zlib
+from collections.abc import Sequence
+from hashlib import sha256
+
+import msgspec
+
+from controlplane import events as e
+from controlplane import snapshot
+from controlplane.state import State
+from controlplane.store.model import Entry, Position, StoredSnapshot
+
+_GANG_CHARACTERS = 512  # what is sure to fit in an index
+
+
+class LogError(Exception):
+    """The log cannot be followed past the event before `seq`."""
+
+    def __init__(self, seq: int, fault: str) -> None:
+        super().__init__(f"event {seq} {fault}")
+        self.seq = seq
+
+
+class BrokenChain(LogError):
+    """The log is damaged, or is not the one that was read so far."""
+
+
+class LaterRelease(LogError):
+    """Skipping the event would give a state that nobody else has."""
+
+
+def link(previous_hash: str, version: int, body: str) -> str:
+    return sha256(f"{previous_hash} {version} {body}".encode()).hexdigest()
+
+
+def gang_column(gang: str) -> str:
+    """A gang's id as the log is filtered by it."""
+    return gang[:_GANG_CHARACTERS].replace("\0", "\N{REPLACEMENT CHARACTER}")
+
+
+def seal(
+    after: Position, events: Sequence[e.Event], bodies: Sequence[bytes] | None = None
+) -> list[Entry]:
+    """Chain the events onto a log. `bodies` spares encoding them again."""
+    entries = []
+    seq, chain_hash = after
+    for event, encoded in zip(events, bodies or map(e.encode, events), strict=True):
+        seq, body = seq + 1, encoded.decode()
+        chain_hash = link(chain_hash, e.FORMAT_VERSION, body)
+        kind, gang = e.kind_of(event), gang_column(e.gang_of(event))
+        entries.append(Entry(seq, event.at_ms, kind, gang, e.FORMAT_VERSION, body, chain_hash))
+    return entries
+
+
+def unseal(after: Position, entry: Entry) -> e.Event:
+    """Check that the entry is the next one of this history, and decode it."""
+    if entry.seq != after.seq + 1:
+        raise BrokenChain(after.seq + 1, "is missing")
+    if entry.version > e.FORMAT_VERSION:
+        raise LaterRelease(entry.seq, f"has format {entry.version}, from a later release")
+    if entry.hash != link(after.hash, entry.version, entry.body):
+        raise BrokenChain(entry.seq, "does not match the hash chain")
+    try:
+        return e.decode(entry.body)
+    except msgspec.DecodeError as error:
+        raise LaterRelease(entry.seq, f"must be from a later release: {error}") from None
+
+
+def pack_snapshot(state: State, position: Position) -> StoredSnapshot:
+    body = zlib.compress(snapshot.encode(snapshot.capture(state)), level=1)
+    return StoredSnapshot(position, state.now_ms, e.FORMAT_VERSION, state.hash(), body)
+
+
+def unpack_snapshot(stored: StoredSnapshot) -> State:
+    seq = stored.position.seq
+    if stored.version > e.FORMAT_VERSION:
+        raise LaterRelease(seq, f"has a snapshot of format {stored.version}, from a later release")
+    try:
+        state = snapshot.restore(snapshot.decode(zlib.decompress(stored.body)))
+    except Exception as error:  # damage can surface anywhere in the rebuilding of the indexes
+        raise LogError(seq, f"has a damaged snapshot: {error!r}") from error
+    if (state.seq, state.hash()) != (seq, stored.state_hash):
+        raise LogError(seq, "has a snapshot that does not match its own hash")
+    return state

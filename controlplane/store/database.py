@@ -1,0 +1,185 @@
+"""Connections to Postgres: the URL, deadlines, poolers, and one error for every failure."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import asyncpg
+from sqlalchemy import Executable, Row
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
+
+from controlplane.store.model import StoreUnavailable
+
+CONNECT_SECONDS = 5.0
+STATEMENT_SECONDS = 10.0
+POOL_SIZE = 6
+POOL_OVERFLOW = 6
+
+_SCHEMES = ("postgresql", "postgres", "postgresql+asyncpg")
+_EXAMPLE = "postgresql://user:password@host:5432/database"
+_SSL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
+# libpq handles these itself. asyncpg would pass them on to the server, which refuses them.
+_CLIENT_ONLY = ("connect_timeout", "keepalives", "tcp_user_timeout", "gssencmode")
+_FAILURES = (
+    SQLAlchemyError,
+    OSError,
+    asyncpg.PostgresError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+    asyncpg.exceptions.TargetServerAttributeNotMatched,
+)
+_NO_SUCH_TABLE = "42P01"
+# A wrong password or role, no such database, no right to use it.
+_REFUSALS = ("28000", "28P01", "3D000", "42501")
+
+
+class SchemaMissing(StoreUnavailable):
+    """The database answers, but a table of ours is not in it."""
+
+
+class AccessRefused(StoreUnavailable):
+    """The server answers, and will not let this user work in this database."""
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        """Check the URL, raising ValueError. Nothing connects until it is needed."""
+        self._dsn, self.label = _read_url(url)
+        self._engine: AsyncEngine | None = None
+        self._opening = asyncio.Lock()
+        self.pooled = False  # behind PgBouncer or the like; known after the first statement
+
+    async def execute(
+        self,
+        statement: Executable,
+        parameters: Mapping[str, Any] | None = None,
+        timeout: float = STATEMENT_SECONDS,
+    ) -> Sequence[Row[*tuple[Any, ...]]]:
+        """Run one statement that commits by itself, so that a frozen caller holds no lock."""
+        async with self._connection(timeout) as connection:
+            result = await connection.execute(statement, parameters)
+            return result.all() if result.returns_rows else ()
+
+    @contextlib.asynccontextmanager
+    async def transaction(self, timeout: float | None = None) -> AsyncIterator[AsyncConnection]:
+        async with self._connection(timeout) as connection:
+            await connection.execution_options(isolation_level="READ COMMITTED")
+            async with connection.begin():
+                yield connection
+
+    @contextlib.asynccontextmanager
+    async def session(self) -> AsyncIterator[asyncpg.Connection]:
+        """A driver's connection outside the pool, for what SQLAlchemy does not offer."""
+        try:
+            connection = await asyncpg.connect(
+                self._dsn, timeout=CONNECT_SECONDS, statement_cache_size=0
+            )
+            try:
+                yield connection
+                await connection.close(timeout=CONNECT_SECONDS)
+            finally:
+                connection.terminate()
+        except _FAILURES as error:
+            raise self._explain(error) from error
+
+    async def close(self) -> None:
+        if self._engine is not None:
+            with contextlib.suppress(*_FAILURES):
+                async with asyncio.timeout(1):
+                    await self._engine.dispose()
+
+    @contextlib.asynccontextmanager
+    async def _connection(self, timeout: float | None) -> AsyncIterator[AsyncConnection]:
+        engine = self._engine or await self._open()
+        try:
+            async with engine.connect() as connection:
+                driver: Any = (await connection.get_raw_connection()).driver_connection
+                # Cancelling would ask the server to stop, and a silent server never answers.
+                loop = asyncio.get_running_loop()
+                deadline = loop.call_later(timeout, driver.terminate) if timeout else None
+                try:
+                    yield connection
+                finally:
+                    if deadline:
+                        deadline.cancel()
+        except _FAILURES as error:
+            raise self._explain(error) from error
+
+    async def _open(self) -> AsyncEngine:
+        async with self._opening:
+            if self._engine is None:
+                async with self.session() as probe:
+                    backend = await probe.fetchval(
+                        "SELECT pg_backend_pid()", timeout=CONNECT_SECONDS
+                    )
+                    # A pooler greets its clients with a process id of its own making.
+                    self.pooled = backend != probe.get_server_pid()
+                self._engine = self._create_engine()
+            return self._engine
+
+    def _create_engine(self) -> AsyncEngine:
+        options: dict[str, Any] = {"dsn": self._dsn, "timeout": CONNECT_SECONDS}
+        if self.pooled:
+            # The next statement may run on another connection, so none can be prepared by name.
+            options |= {
+                "statement_cache_size": 0,
+                "prepared_statement_cache_size": 0,
+                "prepared_statement_name_func": lambda: "",
+            }
+        return create_async_engine(
+            "postgresql+asyncpg://",
+            connect_args=options,
+            isolation_level="AUTOCOMMIT",
+            pool_size=POOL_SIZE,
+            max_overflow=POOL_OVERFLOW,
+            pool_timeout=CONNECT_SECONDS,
+            pool_use_lifo=True,
+            hide_parameters=True,
+        )
+
+    def _explain(self, error: BaseException) -> StoreUnavailable:
+        cause = error.orig if isinstance(error, DBAPIError) and error.orig else error
+        words = str(cause).partition("\n")[0] or "no answer in time"
+        message = f"Postgres at {self.label}: {words}"
+        code = getattr(cause, "sqlstate", None)
+        if code == _NO_SUCH_TABLE:
+            return SchemaMissing(message)
+        return AccessRefused(message) if code in _REFUSALS else StoreUnavailable(message)
+
+
+def _read_url(url: str) -> tuple[str, str]:
+    """Give the driver's form of the URL, and a name for it that is safe to print.
+
+    No message quotes the URL: where it is malformed, any part may be the password.
+    """
+    scheme, separator, rest = url.strip().partition("://")
+    if not separator or scheme.lower() not in _SCHEMES:
+        raise ValueError(f"the database URL must look like {_EXAMPLE}")
+    malformed = ValueError(
+        f"the database URL must look like {_EXAMPLE}; "
+        "percent-encode any of @ / ? # [ ] in the user name and password"
+    )
+    try:
+        parts = urlsplit(f"postgresql://{rest}")
+    except ValueError:
+        raise malformed from None
+    hosts = parts.netloc.rpartition("@")[2]
+    if parts.fragment or "@" in parts.path or parts.netloc.count("@") > 1:
+        raise malformed
+    for host in hosts.split(","):
+        match = re.fullmatch(r"(?:\[[^\]]+\]|[^:]*)(?::(\d{1,5}))?", host)
+        if not match or int(match[1] or 0) > 65_535:
+            raise malformed
+    options = [pair for pair in parts.query.split("&") if pair]
+    for name, equals, value in (pair.partition("=") for pair in options):
+        if not equals:
+            raise malformed
+        if name == "sslmode" and value not in _SSL_MODES:
+            raise ValueError(f"the database URL's sslmode must be one of {', '.join(_SSL_MODES)}")
+    query = "&".join(pair for pair in options if not pair.startswith(_CLIENT_ONLY))
+    dsn = f"postgresql://{parts.netloc}{parts.path}" + (f"?{query}" if query else "")
+    return dsn, unquote(f"{hosts or 'localhost'}{parts.path}")

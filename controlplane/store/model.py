@@ -1,0 +1,156 @@
+"""What the store holds, and what the loops ask of it."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple, Protocol
+
+from controlplane.events import Event
+
+
+class StoreUnavailable(Exception):
+    """The database gave no usable answer. A write that ends so may still have happened."""
+
+
+class Position(NamedTuple):
+    """A point in one history. Two logs that agree on it agree on everything before it."""
+
+    seq: int = 0
+    hash: str = ""
+
+
+class Entry(NamedTuple):
+    """One row of the log. `body` is the event; `at_ms`, `kind` and `gang` are for filtering."""
+
+    seq: int
+    at_ms: int
+    kind: str
+    gang: str
+    version: int
+    body: str
+    hash: str
+
+    @property
+    def position(self) -> Position:
+        return Position(self.seq, self.hash)
+
+
+class Token(NamedTuple):
+    """Names one term of one leader."""
+
+    leader: str
+    epoch: int
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    position: Position
+    pruned_seq: int  # events up to here may have been deleted
+    leader: str  # empty once the lease is released
+    epoch: int
+    lease_expired: bool  # by the database's clock
+    batch_key: str  # of the latest append
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """Where one replica stands."""
+
+    replica: str
+    role: str
+    leader: str | None
+    epoch: int
+    seq: int
+    state_hash: str
+
+
+@dataclass(frozen=True, slots=True)
+class StoredSnapshot:
+    position: Position
+    at_ms: int
+    version: int
+    state_hash: str
+    body: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    id: str  # unique to one call, however often that call is delivered
+    kind: str
+    body: str
+    key: str = ""  # shared by the calls that a client means as one
+
+
+class Verdict(StrEnum):
+    ACCEPTED = "accepted"
+    REJECTED = "rejected"
+    REPEATED = "repeated"  # its key was accepted before, and the body is that answer's
+    FAILED = "failed"  # a fault of ours; nothing was changed
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    verdict: Verdict
+    body: str
+    seq: int  # a state at this point shows what the request did
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """What one round commits, wholly or not at all."""
+
+    key: str
+    after: Position
+    events: Sequence[Event]
+    entries: Sequence[Entry]
+    replies: Sequence[tuple[Request, Reply]] = ()
+
+    @property
+    def end(self) -> Position:
+        return self.entries[-1].position if self.entries else self.after
+
+
+class Hint(StrEnum):
+    """What may be worth polling now. Hints get lost, so nothing relies on them."""
+
+    HEAD = "cellwright_head"
+    REQUESTS = "cellwright_requests"
+
+
+class Store(Protocol):
+    """Each call is one atomic statement, and may raise StoreUnavailable."""
+
+    async def head(self) -> Head: ...
+
+    async def read(self, after_seq: int, limit: int) -> list[Entry]: ...
+
+    async def append(self, token: Token, batch: Batch, lease_seconds: float) -> bool:
+        """Commit the batch and extend the lease, unless the token or `batch.after` is stale."""
+
+    async def acquire(self, token: Token, seen_epoch: int, lease_seconds: float) -> Head | None:
+        """Take a lease that is expired or the caller's own, if it is still in `seen_epoch`."""
+
+    async def renew(self, token: Token, known_seq: int, lease_seconds: float) -> bool:
+        """Extend the lease, unless the token is stale or the log is shorter than it was."""
+
+    async def release(self, token: Token) -> None: ...
+
+    async def post_requests(self, requests: Sequence[tuple[Request, float]]) -> None:
+        """Leave requests for the leader, each with the seconds that its caller will wait."""
+
+    async def pending_requests(self, limit: int, kind: str | None = None) -> list[Request]:
+        """The unanswered requests whose callers still wait, oldest first."""
+
+    async def replies(self, ids: Collection[str]) -> dict[str, Reply]: ...
+
+    async def accepted(self, keys: Collection[str]) -> dict[str, Reply]: ...
+
+    async def forget_old_requests(self) -> None: ...
+
+    async def snapshot(self, at_most_seq: int | None = None) -> StoredSnapshot | None:
+        """The newest snapshot that belongs to this log's history."""
+
+    async def save_snapshot(self, snapshot: StoredSnapshot) -> None: ...
+
+    async def listen(self, on_hint: Callable[[Hint], None]) -> None:
+        """Pass on hints until cancelled. Never raises StoreUnavailable."""

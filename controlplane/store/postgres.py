@@ -1,0 +1,187 @@
+"""The store on Postgres. `model.Store` says what each method promises."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import TextClause, bindparam, select
+
+from controlplane.events import Event
+from controlplane.store import statements, tables
+from controlplane.store.database import Database
+from controlplane.store.model import (
+    Batch,
+    Entry,
+    Head,
+    Hint,
+    Position,
+    Reply,
+    Request,
+    StoredSnapshot,
+    StoreUnavailable,
+    Token,
+    Verdict,
+)
+
+# A silent connection must be given up while the lease can still be renewed on another.
+_POLL_SECONDS = 1.5
+_SNAPSHOT_SECONDS = 120.0
+_LISTENER_CHECK_SECONDS = 5.0
+_FORGET_AT_ONCE = 10_000
+
+_READ = (
+    select(tables.events)
+    .where(tables.events.c.seq > bindparam("after_seq"))
+    .order_by(tables.events.c.seq)
+    .limit(bindparam("limit"))
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Projection:
+    """A table that follows the log, written by the same statement as its events."""
+
+    name: str
+    sql: str  # one INSERT or UPDATE that selects from `advanced`
+    parameters: Callable[[Sequence[Event]], Mapping[str, Any] | None]  # None: nothing to write
+
+
+class PostgresStore:
+    def __init__(self, database: Database, projections: Sequence[Projection] = ()) -> None:
+        self.database = database
+        self._projections = projections
+
+    async def head(self) -> Head:
+        rows = await self.database.execute(statements.HEAD, timeout=_POLL_SECONDS)
+        if not rows:
+            raise StoreUnavailable(f"Postgres at {self.database.label}: the head table is empty")
+        return _head(rows[0])
+
+    async def read(self, after_seq: int, limit: int) -> list[Entry]:
+        rows = await self.database.execute(_READ, {"after_seq": after_seq, "limit": limit})
+        return [Entry._make(row) for row in rows]
+
+    async def append(self, token: Token, batch: Batch, lease_seconds: float) -> bool:
+        writes: list[str] = []
+        parameters: dict[str, Any] = token._asdict() | {
+            "lease_seconds": lease_seconds,
+            "batch_key": batch.key,
+            "after_seq": batch.after.seq,
+            "after_hash": batch.after.hash,
+            "end_seq": batch.end.seq,
+            "end_hash": batch.end.hash,
+        }
+        if batch.entries:
+            writes.append(statements.INSERT_EVENTS)
+            parameters |= _columns("event", Entry._fields, batch.entries)
+        if batch.replies:
+            writes.append(statements.ANSWER_REQUESTS)
+            parameters |= _columns(
+                "reply",
+                ("id", "kind", "key", "verdict", "body", "seq"),
+                (
+                    (request.id, request.kind, request.key, reply.verdict, reply.body, reply.seq)
+                    for request, reply in batch.replies
+                ),
+            )
+        for projection in self._projections:
+            if (values := projection.parameters(batch.events)) is not None:
+                writes.append(projection.sql)
+                parameters |= values
+        return bool(await self.database.execute(statements.append(tuple(writes)), parameters))
+
+    async def acquire(self, token: Token, seen_epoch: int, lease_seconds: float) -> Head | None:
+        parameters = token._asdict() | {"seen_epoch": seen_epoch, "lease_seconds": lease_seconds}
+        rows = await self.database.execute(statements.ACQUIRE, parameters, _POLL_SECONDS)
+        return _head(rows[0]) if rows else None
+
+    async def renew(self, token: Token, known_seq: int, lease_seconds: float) -> bool:
+        parameters = token._asdict() | {"known_seq": known_seq, "lease_seconds": lease_seconds}
+        return bool(await self.database.execute(statements.RENEW, parameters, _POLL_SECONDS))
+
+    async def release(self, token: Token) -> None:
+        await self.database.execute(statements.RELEASE, token._asdict(), _POLL_SECONDS)
+
+    async def post_requests(self, requests: Sequence[tuple[Request, float]]) -> None:
+        parameters = _columns(
+            "request",
+            ("id", "kind", "key", "body", "seconds"),
+            ((one.id, one.kind, one.key, one.body, seconds) for one, seconds in requests),
+        )
+        await self.database.execute(statements.POST_REQUESTS, parameters)
+
+    async def pending_requests(self, limit: int, kind: str | None = None) -> list[Request]:
+        parameters = {"limit": limit, "kind": kind}
+        rows = await self.database.execute(statements.PENDING_REQUESTS, parameters)
+        return [Request(*row) for row in rows]
+
+    async def replies(self, ids: Collection[str]) -> dict[str, Reply]:
+        return await self._find_replies(statements.REPLIES, ids)
+
+    async def accepted(self, keys: Collection[str]) -> dict[str, Reply]:
+        return await self._find_replies(statements.ACCEPTED, keys)
+
+    async def _find_replies(self, query: TextClause, names: Collection[str]) -> dict[str, Reply]:
+        rows = await self.database.execute(query, {"names": list(names)})
+        return {name: Reply(Verdict(verdict), body, seq) for name, verdict, body, seq in rows}
+
+    async def forget_old_requests(self) -> None:
+        forgotten = _FORGET_AT_ONCE
+        while forgotten == _FORGET_AT_ONCE:
+            rows = await self.database.execute(statements.FORGET_REQUESTS, {"limit": forgotten})
+            forgotten = rows[0][0]
+
+    async def snapshot(self, at_most_seq: int | None = None) -> StoredSnapshot | None:
+        rows = await self.database.execute(
+            statements.NEWEST_SNAPSHOT, {"at_most_seq": at_most_seq}, _SNAPSHOT_SECONDS
+        )
+        if not rows:
+            return None
+        seq, chain_hash, at_ms, version, state_hash, body = rows[0]
+        return StoredSnapshot(Position(seq, chain_hash), at_ms, version, state_hash, body)
+
+    async def save_snapshot(self, snapshot: StoredSnapshot) -> None:
+        parameters = snapshot.position._asdict() | {
+            "at_ms": snapshot.at_ms,
+            "version": snapshot.version,
+            "state_hash": snapshot.state_hash,
+            "body": snapshot.body,
+        }
+        await self.database.execute(statements.SAVE_SNAPSHOT, parameters, _SNAPSHOT_SECONDS)
+        await self.database.execute(statements.DROP_OLD_SNAPSHOTS, {"seq": snapshot.position.seq})
+
+    async def listen(self, on_hint: Callable[[Hint], None]) -> None:
+        while True:
+            with contextlib.suppress(StoreUnavailable):
+                await self.head()  # the first statement finds out whether there is a pooler
+                if not self.database.pooled:
+                    await self._listen_until_cut(on_hint)
+            await asyncio.sleep(_LISTENER_CHECK_SECONDS if self.database.pooled else 0.5)
+
+    async def _listen_until_cut(self, on_hint: Callable[[Hint], None]) -> None:
+        def notified(_connection: object, _pid: int, channel: str, _payload: str) -> None:
+            on_hint(Hint(channel))
+
+        cut = asyncio.Event()
+        async with self.database.session() as session:
+            session.add_termination_listener(lambda _: cut.set())
+            for hint in Hint:
+                async with asyncio.timeout(_LISTENER_CHECK_SECONDS):
+                    await session.add_listener(hint.value, notified)
+            while True:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(cut.wait(), _LISTENER_CHECK_SECONDS)
+                await session.execute("SELECT 1", timeout=_LISTENER_CHECK_SECONDS)
+
+
+def _head(row: Sequence[Any]) -> Head:
+    return Head(Position(row[0], row[1]), *row[2:7])
+
+
+def _columns(
+    prefix: str, names: Sequence[str], rows: Iterable[Sequence[object]]
+) -> dict[str, list[str]]:
+    columns = zip(names, zip(*rows, strict=True), strict=True)
+    return {f"{prefix}_{name}": list(map(str, values)) for name, values in columns}

@@ -1,0 +1,67 @@
+"""The tables as they are today. `migrations/` creates them, with their indexes and triggers."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    DateTime,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
+
+metadata = MetaData()
+
+# One row. The end of the log and the lease share it, so that one row lock orders every write.
+head = Table(
+    "head",
+    metadata,
+    Column("singleton", Boolean, primary_key=True),
+    Column("seq", BigInteger, nullable=False),
+    Column("hash", Text, nullable=False),
+    Column("pruned_seq", BigInteger, nullable=False),
+    Column("leader", Text, nullable=False),
+    Column("epoch", BigInteger, nullable=False),
+    Column("lease_ends", DateTime(timezone=True), nullable=False),
+    Column("batch_key", Text, nullable=False),
+)
+
+# `body` is text, since jsonb would change the bytes that were hashed and refuse an escaped NUL.
+events = Table(
+    "events",
+    metadata,
+    Column("seq", BigInteger, primary_key=True),
+    Column("at_ms", BigInteger, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("gang", Text, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("body", Text, nullable=False),
+    Column("hash", Text, nullable=False),
+)
+
+# A row holds the request until it has a verdict, and the answer from then on.
+requests = Table(
+    "requests",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("key", Text, nullable=False),
+    Column("body", Text, nullable=False),
+    Column("verdict", Text),
+    Column("seq", BigInteger),
+    Column("posted", DateTime(timezone=True), nullable=False),
+    Column("expires", DateTime(timezone=True), nullable=False),
+)
+
+snapshots = Table(
+    "snapshots",
+    metadata,
+    Column("seq", BigInteger, primary_key=True),
+    Column("hash", Text, nullable=False),
+    Column("at_ms", BigInteger, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("state_hash", Text, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+)

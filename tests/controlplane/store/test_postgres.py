@@ -1,0 +1,153 @@
+"""What only the real database can show."""
+
+import asyncio
+
+import pytest
+from sqlalchemy import inspect, text
+
+from controlplane.store import tables
+from controlplane.store.database import AccessRefused, Database
+from controlplane.store.model import (
+    Hint,
+    Position,
+    Reply,
+    Request,
+    StoredSnapshot,
+    StoreUnavailable,
+    Verdict,
+)
+from controlplane.store.postgres import PostgresStore, Projection
+from migrations.upgrade import latest_revision, upgrade
+from tests.controlplane.store.test_contract import LONG, A, B, batch
+from tests.support.waiting import eventually
+
+
+async def test_replicas_migrate_together_to_the_declared_tables(database_url):
+    databases = [Database(database_url) for _ in range(4)]
+    await asyncio.gather(*map(upgrade, databases))
+
+    def columns(connection):
+        found = inspect(connection).get_multi_columns(filter_names=list(tables.metadata.tables))
+        return {name: [one["name"] for one in some] for (_, name), some in found.items()}
+
+    async with databases[0].transaction() as connection:
+        declared = {name: table.c.keys() for name, table in tables.metadata.tables.items()}
+        assert await connection.run_sync(columns) == declared
+        version = await connection.scalar(text("SELECT version_num FROM cellwright_version"))
+        assert version == latest_revision()
+        await connection.execute(text("UPDATE cellwright_version SET version_num = '9999'"))
+    await upgrade(databases[1])  # a later release's schema is no error
+    for database in databases:
+        await database.close()
+
+
+async def test_events_can_only_be_pruned(postgres_store, database):
+    await postgres_store.acquire(A, 0, LONG)
+    await postgres_store.append(A, batch("k", count=9), LONG)
+    await database.execute(text("UPDATE head SET pruned_seq = 2"))
+    for change in ("UPDATE events SET body = ''", "TRUNCATE events", "DELETE FROM events"):
+        with pytest.raises(StoreUnavailable, match="append-only"):
+            await database.execute(text(change))
+
+    for seq in range(1, 10):
+        await postgres_store.save_snapshot(StoredSnapshot(Position(seq, f"k{seq}"), 0, 1, "", b""))
+    await database.execute(text("DELETE FROM events WHERE seq <= 2"))
+    assert len(await postgres_store.read(0, 100)) == 7
+    kept = await database.execute(text("SELECT seq FROM snapshots ORDER BY seq"))
+    assert [seq for (seq,) in kept] == [2, 7, 8, 9]
+    assert (await postgres_store.snapshot(6)).position.seq == 2
+
+
+async def test_of_many_candidates_one_wins(postgres_store):
+    tries = (postgres_store.acquire(A._replace(leader=f"r{n}"), 0, LONG) for n in range(8))
+    assert sum(head is not None for head in await asyncio.gather(*tries)) == 1
+
+
+async def test_a_request_or_a_key_cannot_count_twice(postgres_store, database):
+    await postgres_store.acquire(A, 0, LONG)
+    yes = Reply(Verdict.ACCEPTED, "yes", 1)
+    plain, keyed = Request("1", "job", ""), Request("2", "job", "", "key")
+    first = batch("k", replies=[(plain, yes), (keyed, yes)])
+    await postgres_store.append(A, first, LONG)
+    for again in (plain, Request("3", "job", "", "key")):
+        with pytest.raises(StoreUnavailable):
+            await postgres_store.append(A, batch("l", first.end, replies=[(again, yes)]), LONG)
+    assert (await postgres_store.head()).position == first.end
+
+    await database.execute(text("UPDATE requests SET expires = expires - interval '23 hours'"))
+    await postgres_store.forget_old_requests()
+    assert await postgres_store.replies(["1", "2"]) == {"2": yes}
+
+
+async def test_a_projection_commits_with_its_batch_or_not_at_all(database):
+    await database.execute(text("CREATE TABLE notes (seq bigint, note text)"))
+    sql = "INSERT INTO notes SELECT seq, :note FROM advanced"
+    store = PostgresStore(database, [Projection("notes", sql, lambda events: {"note": "hello"})])
+    await store.acquire(A, 0, LONG)
+    await store.append(B, batch("k"), LONG)
+    await store.append(A, batch("k", count=2), LONG)
+    assert await database.execute(text("SELECT * FROM notes")) == [(2, "hello")]
+
+
+async def test_hints_resume_after_a_cut(database, database_url, proxy, postgres_store):
+    link = await proxy(database_url)
+    remote, heard = Database(link.reroute(database_url)), []
+    listener = asyncio.create_task(PostgresStore(remote).listen(heard.append))
+
+    async def hears():
+        await postgres_store.post_requests([(Request("1", "job", ""), LONG)])
+        return Hint.REQUESTS in heard
+
+    await eventually(hears)
+    link.cut()
+    await asyncio.sleep(0.05)
+    heard.clear()
+    await eventually(hears)
+    listener.cancel()
+    await asyncio.wait([listener])
+    await remote.close()
+
+
+async def test_a_silent_or_absent_server_is_an_error_that_passes(database_url, proxy):
+    link = await proxy(database_url)
+    database, one = Database(link.reroute(database_url)), text("SELECT 1")
+    for fault in (link.refuse, link.stall, link.drop_answers):
+        assert await database.execute(one) == [(1,)]
+        fault()
+        with pytest.raises(StoreUnavailable, match=f"127.0.0.1:{link.port}"):
+            await database.execute(one, timeout=0.2)
+        link.restore()
+    await database.close()
+
+
+async def test_urls_as_people_write_them(database_url):
+    short = database_url.replace("postgresql://", "postgres://")
+    database = Database(f" {short}?sslmode=disable&connect_timeout=10&application_name=mine\n")
+    assert await database.execute(text("SHOW application_name")) == [("mine",)]
+    assert not database.pooled
+    await database.close()
+
+    wrong = Database(database_url.replace("@", "hunter2@"))
+    with pytest.raises(AccessRefused, match="password authentication failed") as refusal:
+        await wrong.execute(text("SELECT 1"))
+    assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "mysql://me:hunter2@db/x",
+        "host=db password=hunter2",
+        "postgresql://me:hunter2/x@db/x",
+        "postgresql://me:hunter2?x@db/x",
+        "postgresql://me:hunter2#x@db/x",
+        "postgresql://me:x@hunter2@db/x",
+        "postgresql://me:[hunter2@db/x",
+        "postgresql://me:hunter2@db:port/x",
+        "postgresql://me:hunter2@db/x?sslmode=please",
+    ],
+)
+def test_a_bad_url_is_refused_without_its_password(url):
+    with pytest.raises(ValueError, match="database URL") as refusal:
+        Database(url)
+    assert "hunter2" not in str(refusal.value)
