@@ -32,6 +32,7 @@ class NodeRule(Record, frozen=True):
 
     terms: tuple[NodeTerm, ...]
     source: str = "node selector"  # named in the reason to wait, such as "volume data-0"
+    from_claim: bool = False  # set by a volume or a device claim, and not in the pod's own spec
 
 
 class Toleration(Record, frozen=True):
