@@ -48,7 +48,7 @@ class PodTranslator:
         self._refiners = refiners
         self._lookup = lookup
 
-    def report(self, pod: Pod, *, ours: bool, adopt: bool) -> PodReport:
+    def report(self, pod: Pod, *, ours: bool, adopt: bool, protected: bool = False) -> PodReport:
         """`adopt` asks for the seats of a bound pod, whose place the state does not know."""
         meta, spec = pod.metadata, pod.spec
         gpus = read_isolation(meta.annotations) if spec.node_name else ()
@@ -90,6 +90,7 @@ class PodTranslator:
             terminating=meta.deletion_timestamp is not None,
             grace_seconds=grace_seconds or spec.termination_grace_period_seconds,
             ready=gang is not None and _is_ready(pod) and _waits_for_readiness(gang),
+            protected=protected and gang is not None,
             problem=problem,
         )
         return PodReport(info, gang, seats)

@@ -38,6 +38,15 @@ class HivedAdapter:
         return Membership(with_pod_terms(gang, pod), set_name, shape)
 
 
+def wants_old_isolation(pod: Pod) -> bool:
+    """A manifest that says `gpuNumber` reads its GPUs from the annotation of that time."""
+    text = pod.metadata.annotations.get(SPEC)
+    try:
+        return text is not None and read_request(text).old_spelling
+    except AnnotationError:
+        return False
+
+
 @lru_cache(maxsize=1024)
 def _describe(
     text: str, namespace: str, shape: PodShape, labels: tuple[tuple[str, str], ...]

@@ -1,0 +1,1 @@
+"""Closing the gap between the committed state and the cluster."""

@@ -1,0 +1,121 @@
+"""Binds pods to their slots."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+import msgspec
+
+from controlplane import events as e
+from controlplane.effects import Bind, effect_for
+from controlplane.gangs import Seat
+from controlplane.records import Gang, Slot
+from workers.adapters.hived.adapter import SOURCES, wants_old_isolation
+from workers.adapters.hived.bind_info import (
+    ISOLATION,
+    MAX_REPEATED_PODS,
+    OLD_ISOLATION,
+    BindInfoWriter,
+)
+from workers.effectors.context import Context
+from workers.effectors.notices import Notices
+from workers.effectors.pacing import Outdated, Turns
+from workers.kube.objects import Pod, pod_path
+from workers.kube.protocol import NO_ANSWER, KubeError
+
+MAX_WRITERS = 256
+
+# Runs before each try at a bind, and may wait. A KubeError has it run again after a pause.
+BindStep = Callable[[Context, Bind], Awaitable[None]]
+
+
+class Binder:
+    def __init__(
+        self, context: Context, turns: Turns, notices: Notices, steps: Sequence[BindStep]
+    ) -> None:
+        self._context = context
+        self._turns = turns
+        self._notices = notices
+        self._steps = steps
+        self._writers: dict[str, BindInfoWriter] = {}  # by gang
+
+    def committed(self, event: e.Event) -> None:
+        if isinstance(event, e.ConfigLoaded):
+            self._writers.clear()
+        elif not isinstance(event, e.PodSeen | e.PodBound | e.SlotFilled):
+            self._writers.pop(e.gang_of(event), None)
+
+    async def attempt(self, uid: str) -> None:
+        prepared = self._current(uid)
+        try:
+            for step in self._steps:
+                await step(self._context, prepared)
+            async with self._turns.take(prepared.gang.id):
+                bind = self._current(uid)
+                if _seat(bind.slot) != _seat(prepared.slot):
+                    raise Outdated
+                await self._bind(bind)
+        except KubeError as error:
+            if error.status not in (NO_ANSWER, 429):
+                self._notices.refused(prepared.pod.info, "Binding", error)
+            raise
+
+    def _current(self, uid: str) -> Bind:
+        effect = effect_for(self._context.state, uid)
+        if not isinstance(effect, Bind):
+            raise Outdated
+        return effect
+
+    async def _bind(self, bind: Bind) -> None:
+        info, node = bind.pod.info, bind.slot.node
+        path = pod_path(info.namespace, info.name)
+        binding = {
+            "metadata": {"name": info.name, "uid": info.uid, "annotations": self._annotate(bind)},
+            "target": {"name": node},
+        }
+        try:
+            await self._context.write("POST", f"{path}/binding", binding)
+        except KubeError as error:
+            # A repeat of a bind whose answer was lost gets 409 too.
+            if error.status not in (404, 409):
+                raise
+            pod = await self._read(path)
+            if pod is None or pod.metadata.uid != info.uid or pod.metadata.deletion_timestamp:
+                return
+            if not pod.spec.node_name:
+                raise
+            if pod.spec.node_name != node:
+                return  # the watch will tell the core
+        self._notices.scheduled(info, bind.slot)
+
+    async def _read(self, path: str) -> Pod | None:
+        try:
+            return msgspec.json.decode(await self._context.kube.request("GET", path), type=Pod)
+        except KubeError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def _annotate(self, bind: Bind) -> dict[str, str]:
+        slot = bind.slot
+        if not slot.gpus:
+            return {}
+        host = self._context.state.cells.host_of(slot.node, slot.gpus)
+        written = self._writer(bind.gang).annotations(_seat(slot), host.chain.name if host else "")
+        pod = self._context.cached(bind.pod.info)
+        if pod and wants_old_isolation(pod):
+            written[OLD_ISOLATION] = written[ISOLATION]
+        return written
+
+    def _writer(self, gang: Gang) -> BindInfoWriter:
+        if gang.id not in self._writers:
+            if len(self._writers) >= MAX_WRITERS:
+                del self._writers[next(iter(self._writers))]
+            slots = self._context.state.members[gang.id].slots
+            small = len(slots) <= MAX_REPEATED_PODS
+            seats = [_seat(slots[key]) for key in sorted(slots)] if small else None
+            v2_root = gang.spec.root if gang.spec.source == SOURCES["v2"] else None
+            self._writers[gang.id] = BindInfoWriter(seats, v2_root)
+        return self._writers[gang.id]
+
+
+def _seat(slot: Slot) -> Seat:
+    return Seat(slot.set_name, slot.node, slot.gpus, slot.cell_type)

@@ -1,0 +1,80 @@
+"""Deletes evicted pods, after telling them and their controllers why."""
+
+import asyncio
+
+from controlplane.effects import Evict, effect_for
+from controlplane.gangs import PodInfo
+from controlplane.reasons import Cause
+from controlplane.records import Eviction
+from workers.effectors.context import Context
+from workers.effectors.kube_events import Notice, post_event
+from workers.effectors.notices import Notices
+from workers.effectors.pacing import Outdated, Turns
+from workers.kube.backoff import Backoff
+from workers.kube.objects import pod_path
+from workers.kube.protocol import NO_ANSWER, STRATEGIC_PATCH, KubeError
+
+ANNOUNCE_TRIES = 3
+
+_WHY = {
+    Cause.PREEMPTED: "a job that ranks higher in its virtual cluster needs its place",
+    Cause.RECLAIMED: "it runs on borrowed GPUs, and their owner needs them",
+    Cause.SHRUNK: "it is beyond its job's minimum, and the job shrinks",
+    Cause.HOLD_EXPIRED: "the rest of its gang could not be started in time",
+    Cause.NEVER_CAME: "a member of its gang did not appear in time",
+    Cause.NODE_LOST: "its gang lost a node before it could start",
+    Cause.CONFLICT: "another pod has taken its gang's place",
+}
+
+
+class Evictor:
+    def __init__(self, context: Context, turns: Turns, notices: Notices) -> None:
+        self._context = context
+        self._turns = turns
+        self._notices = notices
+
+    async def attempt(self, uid: str) -> None:
+        effect = effect_for(self._context.state, uid)
+        if not isinstance(effect, Evict):
+            raise Outdated
+        info = effect.pod.info
+        async with self._turns.take(effect.pod.gang or uid):
+            if effect.eviction.cause in _WHY:  # a job that is stopped is not disrupted
+                await self._announce(info, effect.eviction)
+            # DELETE, unlike the eviction API, cannot be vetoed by a budget: the GPUs are owed.
+            # With no grace period given, the pod's own holds.
+            options = {"preconditions": {"uid": uid}}
+            try:
+                await self._context.write("DELETE", pod_path(info.namespace, info.name), options)
+            except KubeError as error:
+                if error.status == 404 or (error.status == 409 and not self._context.cached(info)):
+                    return
+                if error.status not in (NO_ANSWER, 409, 429):
+                    self._notices.refused(info, "Evicting", error)
+                raise
+
+    async def _announce(self, info: PodInfo, eviction: Eviction) -> None:
+        """Tries a few times, since the eviction must go ahead even where this cannot be said."""
+        opening = f"Preempted by {eviction.by}" if eviction.by else "Evicted"
+        message = f"{opening}: {_WHY[eviction.cause]}"
+        condition = {
+            "type": "DisruptionTarget",
+            "status": "True",
+            "reason": "PreemptionByScheduler",
+            "message": message,
+            "lastTransitionTime": self._context.timestamp(),
+        }
+        patch = {"metadata": {"uid": info.uid}, "status": {"conditions": [condition]}}
+        path = f"{pod_path(info.namespace, info.name)}/status"
+        notice = Notice(info, "Preempted" if eviction.by else "Evicted", "Preempting", message)
+        backoff = Backoff(info.uid, longest_seconds=1)
+        for _ in range(ANNOUNCE_TRIES):
+            results = await asyncio.gather(
+                self._context.write("PATCH", path, patch, STRATEGIC_PATCH),
+                post_event(self._context, notice),
+                return_exceptions=True,
+            )
+            failure = next((r for r in results if isinstance(r, KubeError) and r.transient), None)
+            if failure is None:
+                return
+            await backoff.pause(failure)

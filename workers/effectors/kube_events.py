@@ -1,0 +1,51 @@
+"""Kubernetes Events about pods."""
+
+from hashlib import blake2b
+from typing import NamedTuple
+
+from controlplane.gangs import PodInfo
+from workers.effectors.context import Context
+from workers.kube.protocol import KubeError
+
+MAX_NOTE_BYTES = 1024
+MAX_INSTANCE_LENGTH = 128
+_MAX_STEM_LENGTH = 230  # of the 253 characters in a name
+
+
+class Notice(NamedTuple):
+    pod: PodInfo
+    reason: str
+    action: str
+    note: str
+    warning: bool = False
+    occasion: str = ""  # tells apart times at which the same thing is worth saying again
+
+
+async def post_event(context: Context, notice: Notice) -> None:
+    """The name follows from the content, so a repeat adds nothing, even from another leader."""
+    pod = notice.pod
+    content = f"{pod.uid} {notice.reason} {notice.occasion} {notice.note}"
+    digest = blake2b(content.encode(), digest_size=8).hexdigest()
+    event = {
+        "metadata": {"name": f"{pod.name[:_MAX_STEM_LENGTH].rstrip('.-')}.{digest}"},
+        "eventTime": context.timestamp(".%f"),
+        "reportingController": "cellwright",
+        "reportingInstance": context.identity[-MAX_INSTANCE_LENGTH:],
+        "type": "Warning" if notice.warning else "Normal",
+        "reason": notice.reason,
+        "action": notice.action,
+        "note": notice.note.encode()[:MAX_NOTE_BYTES].decode(errors="ignore"),
+        "regarding": {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "namespace": pod.namespace,
+            "name": pod.name,
+            "uid": pod.uid,
+        },
+    }
+    path = f"/apis/events.k8s.io/v1/namespaces/{pod.namespace}/events"
+    try:
+        await context.write("POST", path, event)
+    except KubeError as error:
+        if error.status != 409:
+            raise

@@ -1,0 +1,178 @@
+"""What `kubectl describe` shows: why a pod waits, and Events. All of it gives way to binds."""
+
+import asyncio
+import logging
+from collections import OrderedDict, deque
+from typing import Any
+
+from controlplane.effects import Explain, effect_for
+from controlplane.gangs import PodInfo
+from controlplane.reasons import Reason
+from controlplane.records import Slot
+from workers.effectors.context import Context
+from workers.effectors.kube_events import Notice, post_event
+from workers.effectors.pacing import LONGEST_PAUSE_SECONDS, Turns
+from workers.kube.backoff import Backoff
+from workers.kube.objects import Pod, pod_path
+from workers.kube.protocol import STRATEGIC_PATCH, KubeError
+
+log = logging.getLogger(__name__)
+
+WORKERS = 4
+SETTLE_SECONDS = 0.2  # most waits, such as for a gang's other pods, are over by then
+MAX_QUEUED_EVENTS = 20_000  # of each urgency; beyond that the oldest are dropped
+MAX_REMEMBERED = 4096
+REMIND_SECONDS = 45 * 60  # an Event lasts an hour, and `describe` omits a condition's message
+
+# Autoscalers add nodes for the reason Unschedulable, so only waits that nodes can end get it.
+_CONDITION_REASONS = {
+    Reason.BAD_HARDWARE: "Unschedulable",
+    Reason.NO_MATCHING_NODE: "Unschedulable",
+    Reason.NO_IDLE_GPUS: "Unschedulable",
+    Reason.GATED: Reason.MISSING_PODS.value,  # this pod has no gate; its siblings have
+}
+
+
+class Notices:
+    def __init__(self, context: Context, turns: Turns) -> None:
+        self._context = context
+        self._turns = turns
+        self._to_explain: OrderedDict[str, float] = OrderedDict()  # uid, and when it is due
+        self._warnings: deque[Notice] = deque(maxlen=MAX_QUEUED_EVENTS)
+        self._routine: deque[Notice] = deque(maxlen=MAX_QUEUED_EVENTS)
+        self._said: OrderedDict[tuple[str, str], None] = OrderedDict()
+        self._work = asyncio.Event()
+
+    def explain(self, uid: str) -> None:
+        self._to_explain.setdefault(uid, asyncio.get_running_loop().time() + SETTLE_SECONDS)
+        self._work.set()
+
+    def drop(self, uid: str) -> None:
+        self._to_explain.pop(uid, None)
+
+    def scheduled(self, pod: PodInfo, slot: Slot) -> None:
+        gpus = f", GPUs {','.join(map(str, slot.gpus))}" if slot.gpus else ""
+        note = f"Successfully assigned {pod.namespace}/{pod.name} to {slot.node}{gpus}"
+        self.post(Notice(pod, "Scheduled", "Binding", note))
+
+    def refused(self, pod: PodInfo, action: str, error: KubeError) -> None:
+        note = f"{action} the pod was refused: {error}"
+        if self._is_new(pod.uid, note):
+            log.warning("%s", note, extra={"pod": f"{pod.namespace}/{pod.name}"})
+            reason = "FailedScheduling" if action == "Binding" else "FailedEviction"
+            self.post(Notice(pod, reason, action, note, warning=True))
+
+    def warn(self, pod: PodInfo) -> None:
+        for note in pod.warnings:
+            if self._is_new(pod.uid, note):
+                self.post(Notice(pod, "SchedulingWarning", "Scheduling", note, warning=True))
+
+    def post(self, notice: Notice) -> None:
+        (self._warnings if notice.warning else self._routine).append(notice)
+        self._work.set()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for number in range(WORKERS):
+                tasks.create_task(self._serve(Backoff(str(number), LONGEST_PAUSE_SECONDS)))
+            while True:
+                await asyncio.sleep(REMIND_SECONDS)
+                self._remind()
+
+    def _remind(self) -> None:
+        state, occasion = self._context.state, self._context.timestamp()
+        for uid, pod in state.pods.items():
+            if not pod.info.node and isinstance(effect := effect_for(state, uid), Explain):
+                self._routine.append(_waiting(effect, occasion))
+        self._work.set()
+
+    def _is_new(self, uid: str, note: str) -> bool:
+        if (uid, note) in self._said:
+            return False
+        self._said[uid, note] = None
+        if len(self._said) > MAX_REMEMBERED:
+            self._said.popitem(last=False)
+        return True
+
+    async def _serve(self, backoff: Backoff) -> None:
+        while True:
+            await self._work.wait()
+            await self._turns.give_way()
+            try:
+                await self._do_next()
+                backoff.reset()
+            except KubeError as error:
+                if error.transient:
+                    await backoff.pause(error)
+                elif error.status != 404 and self._is_new("", str(error.status)):
+                    log.warning("cannot write a pod's condition or Event: %s", error)
+            except Exception:
+                log.exception("a pod's condition or Event could not be written")
+
+    async def _do_next(self) -> None:
+        due = next(iter(self._to_explain.values()), None)
+        now = asyncio.get_running_loop().time()
+        if self._warnings:
+            await self._post_next(self._warnings)
+        elif due is not None and due <= now:
+            await self._explain(self._to_explain.popitem(last=False)[0])
+        elif self._routine:
+            await self._post_next(self._routine)
+        elif due is not None:
+            await asyncio.sleep(due - now + 0.001)
+        else:
+            self._work.clear()
+
+    async def _post_next(self, queue: deque[Notice]) -> None:
+        notice = queue.popleft()
+        try:
+            await post_event(self._context, notice)
+        except KubeError as error:
+            # A 500 can be this Event's own, and retrying it would hold up all the others.
+            if error.transient and error.status != 500:
+                queue.append(notice)
+                self._work.set()
+            raise
+
+    async def _explain(self, uid: str) -> None:
+        effect = effect_for(self._context.state, uid)
+        if not (
+            isinstance(effect, Explain)
+            and (pod := self._context.cached(effect.pod.info))
+            and (status := self._status_to_write(pod, effect))
+        ):
+            await asyncio.sleep(0)  # a long run of these must not hold the loop
+            return
+        # The version keeps a late patch from marking a bound pod as unschedulable.
+        version = pod.metadata.resource_version
+        patch = {"metadata": {"uid": uid, "resourceVersion": version}, "status": status}
+        path = f"{pod_path(*pod.metadata.key)}/status"
+        try:
+            await self._context.write("PATCH", path, patch, STRATEGIC_PATCH)
+        except KubeError as error:
+            if error.transient or error.status == 409:
+                self.explain(uid)
+            if error.status != 409:
+                raise
+        else:
+            if "conditions" in status:
+                self.post(_waiting(effect, version))
+
+    def _status_to_write(self, pod: Pod, effect: Explain) -> dict[str, Any]:
+        if pod.spec.node_name or pod.spec.scheduling_gates:
+            return {}
+        status: dict[str, Any] = {}
+        wait, old = effect.wait, pod.status.condition("PodScheduled")
+        reason = _CONDITION_REASONS.get(wait.reason, wait.reason.value)
+        if not old or (old.status, old.reason, old.message) != ("False", reason, wait.message):
+            new = {"type": "PodScheduled", "status": "False", "reason": reason}
+            since = {} if old else {"lastTransitionTime": self._context.timestamp()}
+            status["conditions"] = [{**new, "message": wait.message, **since}]
+        if pod.status.nominated_node_name != effect.nominated_node:
+            status["nominatedNodeName"] = effect.nominated_node or None
+        return status
+
+
+def _waiting(effect: Explain, occasion: str) -> Notice:
+    message = effect.wait.message
+    return Notice(effect.pod.info, "FailedScheduling", "Scheduling", message, True, occasion)

@@ -1,0 +1,109 @@
+"""How much is asked of the API server at once, and one task for each pod that needs something."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from weakref import WeakValueDictionary
+
+from workers.kube.backoff import Backoff
+from workers.kube.protocol import KubeError
+
+log = logging.getLogger(__name__)
+
+MAX_PROMPT = 32  # pods in hand at once, not counting slow ones
+MAX_PER_GANG = 16
+MAX_IN_ALL = 512
+SLOW_SECONDS = 1.0
+QUIET_SECONDS = 0.1
+LONGEST_PAUSE_SECONDS = 3.0
+
+
+class Turns:
+    """Turns for binds and evictions. Requests that hang give theirs up, so they stall nobody."""
+
+    def __init__(self) -> None:
+        self._prompt = asyncio.Semaphore(MAX_PROMPT)
+        self._all = asyncio.Semaphore(MAX_IN_ALL)
+        self._by_gang: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        self._last_taken = float("-inf")
+
+    @asynccontextmanager
+    async def take(self, gang: str) -> AsyncIterator[None]:
+        loop = asyncio.get_running_loop()
+        held = True
+
+        def give_up() -> None:
+            nonlocal held
+            if held:
+                held = False
+                self._prompt.release()
+
+        async with self._by_gang.setdefault(gang, asyncio.Semaphore(MAX_PER_GANG)), self._all:
+            await self._prompt.acquire()
+            self._last_taken = loop.time()
+            timer = loop.call_later(SLOW_SECONDS, give_up)
+            try:
+                yield
+            finally:
+                timer.cancel()
+                give_up()
+
+    async def give_way(self) -> None:
+        """Slows lesser writes to a trickle while turns are being taken."""
+        if asyncio.get_running_loop().time() - self._last_taken < QUIET_SECONDS:
+            await asyncio.sleep(QUIET_SECONDS)
+
+
+class Errands:
+    """Repeats `attempt(uid)` with growing pauses, until it returns or the pod is dropped.
+
+    An errand that has succeeded is not run again until it is dropped, because the state goes on
+    asking for it until the watch shows the result.
+    """
+
+    def __init__(self, attempt: Callable[[str], Awaitable[None]]) -> None:
+        self._attempt = attempt
+        self._running: dict[str, asyncio.Task[None]] = {}
+        self._wanted: set[str] = set()
+        self._done: set[str] = set()
+
+    def want(self, uid: str) -> None:
+        self._wanted.add(uid)
+        if uid not in self._running and uid not in self._done:
+            self._running[uid] = asyncio.create_task(self._run(uid))
+
+    def drop(self, uid: str) -> None:
+        # A request under way is left to finish: cancelling it would close its connection.
+        self._wanted.discard(uid)
+        self._done.discard(uid)
+
+    async def stop(self) -> None:
+        tasks = list(self._running.values())
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _run(self, uid: str) -> None:
+        backoff = Backoff(uid, LONGEST_PAUSE_SECONDS)
+        try:
+            while uid in self._wanted:
+                try:
+                    await self._attempt(uid)
+                except Outdated:
+                    await backoff.pause()
+                except KubeError as error:
+                    await backoff.pause(error)
+                except Exception:
+                    log.exception("an effect on pod %s failed, and will be tried again", uid)
+                    await asyncio.sleep(LONGEST_PAUSE_SECONDS)
+                else:
+                    if uid in self._wanted:
+                        self._done.add(uid)
+                    return
+        finally:
+            del self._running[uid]
+
+
+class Outdated(Exception):
+    """The state moved on while an attempt waited, so it starts over if it is still wanted."""

@@ -1,0 +1,78 @@
+"""Hands each pod whose effect may have changed to the effector that closes the gap."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+
+from controlplane.effects import Bind, Evict, Explain, affected_pods, effect_for
+from controlplane.events import Event, PodSeen
+from controlplane.state import State
+from workers.effectors.binder import Binder, BindStep
+from workers.effectors.context import Context, Effector
+from workers.effectors.evictor import Evictor
+from workers.effectors.notices import Notices
+from workers.effectors.pacing import Errands, Turns
+from workers.kube.protocol import Kube
+from workers.watchers.cluster import Watchers
+
+BIND_STEPS: tuple[BindStep, ...] = ()
+# Effectors of things other than a pod's binding, eviction and condition.
+EFFECTORS: tuple[Callable[[Context, Turns, Notices], Effector], ...] = ()
+
+
+class Effectors:
+    """Lives for one term. It keeps nothing that the next one cannot find in the state."""
+
+    def __init__(
+        self,
+        kube: Kube,
+        watchers: Watchers,
+        state: State,
+        holds_lease: Callable[[], bool],
+        identity: str,
+        now_ms: Callable[[], int],
+        first_steps: Sequence[BindStep] = (),
+    ) -> None:
+        context = Context(kube, watchers, state, holds_lease, identity, now_ms)
+        turns = Turns()
+        self._state = state
+        self._notices = notices = Notices(context, turns)
+        self._binder = Binder(context, turns, notices, (*first_steps, *BIND_STEPS))
+        self._binds = Errands(self._binder.attempt)
+        self._evictions = Errands(Evictor(context, turns, notices).attempt)
+        self._others = [make(context, turns, notices) for make in EFFECTORS]
+        self._running = False
+
+    async def run(self) -> None:
+        self._running = True
+        try:
+            pods = self._state.pods
+            self._look_at(uid for uid, pod in pods.items() if pod.eviction or not pod.info.node)
+            for pod in pods.values():
+                if not pod.info.node:
+                    self._notices.warn(pod.info)
+            async with asyncio.TaskGroup() as tasks:
+                for effector in (self._notices, *self._others):
+                    tasks.create_task(effector.run())
+        finally:
+            self._running = False
+            await asyncio.gather(self._binds.stop(), self._evictions.stop())
+
+    def committed(self, events: Sequence[Event]) -> None:
+        if not self._running:
+            return
+        affected: dict[str, None] = {}
+        for event in events:
+            affected.update(dict.fromkeys(affected_pods(self._state, event)))
+            self._binder.committed(event)
+            if isinstance(event, PodSeen):
+                self._notices.warn(event.pod)
+        self._look_at(affected)
+        for effector in self._others:
+            effector.committed(events)
+
+    def _look_at(self, uids: Iterable[str]) -> None:
+        for uid in uids:
+            effect = effect_for(self._state, uid)
+            (self._binds.want if isinstance(effect, Bind) else self._binds.drop)(uid)
+            (self._evictions.want if isinstance(effect, Evict) else self._evictions.drop)(uid)
+            (self._notices.explain if isinstance(effect, Explain) else self._notices.drop)(uid)

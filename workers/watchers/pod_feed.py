@@ -1,0 +1,181 @@
+"""Which pods the core hears of, and in what order: gone ones, then bound ones, then the rest."""
+
+from collections.abc import Callable
+
+from controlplane import intake
+from controlplane.draft import Draft
+from controlplane.gangs import PodInfo, PodReport
+from controlplane.levels import LEVEL_WEIGHTS
+from controlplane.state import State
+from workers.adapters.registry import ADAPTERS, REFINERS
+from workers.kube.cache import Key
+from workers.kube.objects import Pod
+from workers.watchers.budgets import BUDGETS, Budgets
+from workers.watchers.feeds import guarded, take
+from workers.watchers.lookup import Caches, TrackingLookup
+from workers.watchers.names import SchedulerNames
+from workers.watchers.pods import PODS, PodTranslator
+
+
+class PodFeed:
+    def __init__(self, caches: Caches, names: SchedulerNames, wake: Callable[[], None]) -> None:
+        self.also_ours: Callable[[Pod], bool] = lambda pod: False
+        self._names = names
+        self._wake = wake
+        self._pods = caches[PODS].objects
+        kinds = [kind for part in (*ADAPTERS, *REFINERS) for kind in part.kinds]
+        self._lookup = TrackingLookup(caches, list(dict.fromkeys(kinds)), self._queue)
+        self._translator = PodTranslator(ADAPTERS, REFINERS, self._lookup)
+        self._budgets = Budgets(caches[BUDGETS], caches[PODS], self._queue)
+        self._leading = False
+        self._gone: dict[str, str] = {}  # uid to outcome
+        self._changed: dict[Key, None] = {}
+        # Only while reconciling:
+        self._bound: dict[Key, None] = {}
+        self._strangers: dict[str, list[PodReport]] = {}  # bound pods to adopt, by gang name
+        self._pending: dict[Key, None] = {}
+        caches[PODS].listeners.append(self._on_change)
+
+    @property
+    def reconciled(self) -> bool:
+        """Whether all that was queued at the takeover has been told."""
+        return self._leading and not (self._gone or self._bound or self._strangers or self._pending)
+
+    def ahead_of_cache(self, state: State) -> list[PodInfo]:
+        """The pods of which the state knows something later than the cache does."""
+        return [
+            pod.info
+            for pod in state.pods.values()
+            if (cached := self._cached(pod.info)) is None
+            or (pod.info.node and not cached.spec.node_name)
+            or (pod.info.terminating and not cached.metadata.deletion_timestamp)
+        ]
+
+    def lead(self, state: State) -> None:
+        self._leading = True
+        for uid, known in state.pods.items():
+            cached = self._cached(known.info)
+            if cached is None or cached.finished:
+                self._gone[uid] = _outcome(cached)
+        live = (pod for pod in self._pods.values() if not pod.finished)
+        for pod in sorted(live, key=_age):
+            (self._bound if pod.spec.node_name else self._pending)[pod.metadata.key] = None
+
+    def follow(self) -> None:
+        self._leading = False
+        self._lookup.clear()
+        for queue in (self._gone, self._changed, self._bound, self._strangers, self._pending):
+            queue.clear()
+
+    def feed(self, draft: Draft, limit: int) -> bool:
+        for uid, outcome in take(self._gone, limit):
+            if uid in draft.state.pods:
+                with guarded(draft, f"the end of pod {uid}"):
+                    intake.observe_pod_gone(draft, uid, outcome)
+        if self._gone:
+            return True
+        if self._bound:
+            self._feed_bound(draft, limit)
+        if not self._bound:
+            self._adopt(draft, limit)
+        if self._bound or self._strangers:
+            return True
+        for queue in (self._pending, self._changed):
+            for key, _ in take(queue, limit):
+                with guarded(draft, f"pod {'/'.join(key)}"):
+                    if report := self._report(draft, key):
+                        intake.observe_pod(draft, report)
+            if queue:
+                return True
+        return False
+
+    def _feed_bound(self, draft: Draft, limit: int) -> None:
+        for key, _ in take(self._bound, limit):
+            with guarded(draft, f"pod {'/'.join(key)}"):
+                report = self._report(draft, key)
+                if report and report.gang and report.seats:
+                    self._strangers.setdefault(report.gang.name, []).append(report)
+                elif report:
+                    intake.observe_pod(draft, report)
+        if not self._bound:
+            # Where a team's cells do not suffice for all, the gangs adopted first keep them.
+            self._strangers = dict(sorted(self._strangers.items(), key=lambda of: _rank(of[1][0])))
+
+    def _adopt(self, draft: Draft, limit: int) -> None:
+        while self._strangers and limit > 0:
+            ((name, reports),) = take(self._strangers, 1)
+            limit -= len(reports)
+            alive = [r for r in reports if (pod := self._cached(r.pod)) and not pod.finished]
+            with guarded(draft, f"the running gang {name}"):
+                intake.adopt_pods(draft, alive)
+            for report in alive:
+                if report.pod.uid not in draft.state.pods:  # its GPUs are taken all the same
+                    with guarded(draft, f"pod {report.pod.name}"):
+                        intake.observe_pod(draft, PodReport(report.pod))
+
+    def _report(self, draft: Draft, key: Key) -> PodReport | None:
+        pod = self._pods.get(key)
+        if pod is None or pod.finished:
+            return None
+        known = draft.state.pods.get(pod.metadata.uid)
+        ours = self._is_ours(pod)
+        if not (ours or pod.spec.node_name):
+            if known:  # it was ours under another list of scheduler names
+                intake.observe_pod_gone(draft, pod.metadata.uid, "deleted")
+            return None
+        # A pod stays in its gang even if a leader with other scheduler names takes over.
+        in_gang = known is not None and bool(known.gang)
+        self._lookup.begin(key)
+        return self._translator.report(
+            pod,
+            ours=ours or in_gang,
+            adopt=bool(pod.spec.node_name) and not _is_placed(draft.state, pod),
+            protected=self._budgets.protects(pod.metadata),
+        )
+
+    def _is_ours(self, pod: Pod) -> bool:
+        return pod.spec.scheduler_name in self._names or self.also_ours(pod)
+
+    def _cached(self, info: PodInfo) -> Pod | None:
+        pod = self._pods.get((info.namespace, info.name))
+        return pod if pod and pod.metadata.uid == info.uid else None
+
+    def _on_change(self, old: Pod | None, new: Pod | None) -> None:
+        if not self._leading:
+            return
+        if new and not new.finished:
+            self._queue(new.metadata.key)
+        elif old and not old.finished:
+            self._lookup.forget(old.metadata.key)
+            self._changed.pop(old.metadata.key, None)  # or a namesake would inherit its turn
+            self._gone[old.metadata.uid] = _outcome(new)
+            self._wake()
+
+    def _queue(self, key: Key) -> None:
+        if self._leading:
+            self._changed[key] = None
+            self._wake()
+
+
+def _is_placed(state: State, pod: Pod) -> bool:
+    """Whether the state has this bound pod in its gang and on its node, or is evicting it."""
+    known = state.pods.get(pod.metadata.uid)
+    if known is None or not (known.gang or known.eviction):
+        return False
+    slot = state.slot_of(known)
+    return pod.spec.node_name == (slot.node if slot else known.node)
+
+
+def _outcome(pod: Pod | None) -> str:
+    return pod.status.phase.lower() if pod else "deleted"
+
+
+def _age(pod: Pod) -> tuple[float, Key]:
+    created = pod.metadata.creation_timestamp
+    return (created.timestamp() if created else 0, pod.metadata.key)
+
+
+def _rank(report: PodReport) -> tuple[int, int]:
+    gang = report.gang
+    assert gang
+    return (-LEVEL_WEIGHTS[gang.level], -gang.priority)
