@@ -5,9 +5,10 @@ import logging
 from collections import OrderedDict, deque
 from typing import Any
 
+from controlplane import events as e
 from controlplane.effects import Explain, effect_for
 from controlplane.gangs import PodInfo
-from controlplane.reasons import Reason
+from controlplane.reasons import Cause, Reason
 from controlplane.records import Slot
 from workers.effectors.context import Context
 from workers.effectors.kube_events import Notice, post_event
@@ -28,7 +29,6 @@ REMIND_SECONDS = 45 * 60  # an Event lasts an hour, and `describe` omits a condi
 _CONDITION_REASONS = {
     Reason.BAD_HARDWARE: "Unschedulable",
     Reason.NO_MATCHING_NODE: "Unschedulable",
-    Reason.NO_IDLE_GPUS: "Unschedulable",
     Reason.GATED: Reason.MISSING_PODS.value,  # this pod has no gate; its siblings have
 }
 
@@ -42,6 +42,20 @@ class Notices:
         self._routine: deque[Notice] = deque(maxlen=MAX_QUEUED_EVENTS)
         self._said: OrderedDict[tuple[str, str], None] = OrderedDict()
         self._work = asyncio.Event()
+
+    def committed(self, event: e.Event) -> None:
+        match event:
+            case e.PodSeen():
+                self.warn(event.pod)
+            case e.GangReleased(cause=Cause.HOLD_EXPIRED):
+                note = (
+                    "The gang gave up its place, because a bind or an eviction did not go "
+                    "through in time. It will be placed anew."
+                )
+                self._tell_gang(event.gang, "HoldExpired", note, str(event.at_ms))
+            case e.SlotReleased(cause=Cause.NEVER_CAME):
+                note = f"The place held for a {event.set_name} pod was given up: it did not appear."
+                self._tell_gang(event.gang, "ReservationExpired", note, str(event.at_ms))
 
     def explain(self, uid: str) -> None:
         self._to_explain.setdefault(uid, asyncio.get_running_loop().time() + SETTLE_SECONDS)
@@ -79,6 +93,12 @@ class Notices:
                 await asyncio.sleep(REMIND_SECONDS)
                 self._remind()
 
+    def _tell_gang(self, gang: str, reason: str, note: str, occasion: str) -> None:
+        members = self._context.state.members.get(gang)
+        if members and self._is_new(gang, note + occasion):
+            for pod in members.pods.values():
+                self.post(Notice(pod.info, reason, "Scheduling", note, True, occasion))
+
     def _remind(self) -> None:
         state, occasion = self._context.state, self._context.timestamp()
         for uid, pod in state.pods.items():
@@ -86,10 +106,10 @@ class Notices:
                 self._routine.append(_waiting(effect, occasion))
         self._work.set()
 
-    def _is_new(self, uid: str, note: str) -> bool:
-        if (uid, note) in self._said:
+    def _is_new(self, subject: str, note: str) -> bool:
+        if (subject, note) in self._said:
             return False
-        self._said[uid, note] = None
+        self._said[subject, note] = None
         if len(self._said) > MAX_REMEMBERED:
             self._said.popitem(last=False)
         return True

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Sequence
 
 from controlplane.effects import Bind, Evict, Explain, affected_pods, effect_for
-from controlplane.events import Event, PodSeen
+from controlplane.events import Event
 from controlplane.state import State
 from workers.effectors.binder import Binder, BindStep
 from workers.effectors.context import Context, Effector
@@ -51,7 +51,8 @@ class Effectors:
                 if not pod.info.node:
                     self._notices.warn(pod.info)
             async with asyncio.TaskGroup() as tasks:
-                for effector in (self._notices, *self._others):
+                tasks.create_task(self._notices.run())
+                for effector in self._others:
                     tasks.create_task(effector.run())
         finally:
             self._running = False
@@ -64,8 +65,7 @@ class Effectors:
         for event in events:
             affected.update(dict.fromkeys(affected_pods(self._state, event)))
             self._binder.committed(event)
-            if isinstance(event, PodSeen):
-                self._notices.warn(event.pod)
+            self._notices.committed(event)
         self._look_at(affected)
         for effector in self._others:
             effector.committed(events)

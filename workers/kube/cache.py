@@ -89,6 +89,10 @@ class Cache(Generic[T]):
         self._connected = asyncio.Event()
         self._batches = 0
 
+    @property
+    def failing(self) -> bool:
+        return bool(self._complaint)
+
     async def run(self) -> None:
         while True:
             self._attempt = asyncio.create_task(self._try_to_follow())
@@ -179,6 +183,7 @@ class Cache(Generic[T]):
                     if not lines:
                         deadline.reschedule(clock() + WATCH_SECONDS + LATE_SECONDS)
                         self._connected.set()
+                        self._complaint = ""
                     self._batches += 1
                     for line in filter(None, lines):
                         self._apply(line)
@@ -188,7 +193,6 @@ class Cache(Generic[T]):
             lasted = clock() - started > LONGEST_PAUSE_SECONDS
             if lasted:
                 self._backoff.reset()
-        self._complaint = ""
         if not lasted:
             await self._backoff.pause()  # a server that is shutting down ends each watch at once
 

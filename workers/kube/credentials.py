@@ -49,7 +49,7 @@ async def load_credentials(kubeconfig: str | None, address: str | None) -> Crede
     except Exception as error:  # a malformed file raises nearly anything in the loader
         raise KubeConfigError(f"cannot use {source}: {_describe(error)}") from error
 
-    host = _check_address(address or settings.host)
+    host = _check_address(address or settings.host or "")
 
     async def authorization() -> str | None:
         if host.startswith("http://"):
@@ -57,7 +57,7 @@ async def load_credentials(kubeconfig: str | None, address: str | None) -> Crede
         try:
             if loader is not None:
                 await loader.load_and_set(settings)
-            await settings.get_api_key_with_prefix("BearerToken")  # type: ignore[no-untyped-call]
+            await settings.get_api_key_with_prefix("BearerToken")
         except Exception as error:
             log.warning("cannot renew the token from %s: %s", source, _describe(error))
         token: str = settings.api_key.get("BearerToken", "")

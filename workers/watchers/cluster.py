@@ -45,6 +45,11 @@ class Watchers:
     def synced(self) -> bool:
         return all(cache.synced.is_set() for cache in self.caches.by_kind.values())
 
+    @property
+    def reachable(self) -> bool:
+        """False from a failure of the pod watch until it is connected again."""
+        return not self.pods.failing
+
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             for cache in self.caches.by_kind.values():

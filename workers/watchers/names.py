@@ -4,7 +4,8 @@ import fnmatch
 import re
 from collections.abc import Iterable
 
-DEFAULT_SCHEDULER_NAMES = ("cellwright", "hivedscheduler", "hivedscheduler-ds-*")
+OWN_NAME = "cellwright"
+DEFAULT_SCHEDULER_NAMES = (OWN_NAME, "hivedscheduler", "hivedscheduler-ds-*")
 
 
 class SchedulerNames:

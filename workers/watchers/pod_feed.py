@@ -7,6 +7,7 @@ from controlplane.draft import Draft
 from controlplane.gangs import PodInfo, PodReport
 from controlplane.levels import LEVEL_WEIGHTS
 from controlplane.state import State
+from workers.adapters.hived.bind_info import read_isolation
 from workers.adapters.registry import ADAPTERS, REFINERS
 from workers.kube.cache import Key
 from workers.kube.objects import Pod
@@ -23,7 +24,8 @@ class PodFeed:
         self._names = names
         self._wake = wake
         self._pods = caches[PODS].objects
-        kinds = [kind for part in (*ADAPTERS, *REFINERS) for kind in part.kinds]
+        kinds = [kind for adapter in ADAPTERS for kind in adapter.kinds]
+        kinds += [kind for refiner in REFINERS for kind in refiner.kinds]
         self._lookup = TrackingLookup(caches, list(dict.fromkeys(kinds)), self._queue)
         self._translator = PodTranslator(ADAPTERS, REFINERS, self._lookup)
         self._budgets = Budgets(caches[BUDGETS], caches[PODS], self._queue)
@@ -158,12 +160,13 @@ class PodFeed:
 
 
 def _is_placed(state: State, pod: Pod) -> bool:
-    """Whether the state has this bound pod in its gang and on its node, or is evicting it."""
+    """Whether the state has this bound pod in its gang and in its place, or is evicting it."""
     known = state.pods.get(pod.metadata.uid)
     if known is None or not (known.gang or known.eviction):
         return False
-    slot = state.slot_of(known)
-    return pod.spec.node_name == (slot.node if slot else known.node)
+    place = state.slot_of(known) or known
+    gpus = read_isolation(pod.metadata.annotations) or place.gpus
+    return pod.spec.node_name == place.node and set(gpus) == set(place.gpus)
 
 
 def _outcome(pod: Pod | None) -> str:

@@ -18,7 +18,7 @@ from workers.adapters.hived.bind_info import (
 from workers.adapters.hived.fields import AnnotationError
 from workers.adapters.hived.spec import SPEC
 from workers.kube.cache import Kind
-from workers.kube.objects import Pod
+from workers.kube.objects import Meta, Pod
 from workers.watchers.seams import Adapter, Lookup, Membership, PodProblem, Refiner
 from workers.watchers.shapes import pod_shape, shared_spec
 
@@ -72,7 +72,7 @@ class PodTranslator:
         elif gpus and not shape.cells:
             shape = replace(shape, cells=len(gpus), delivery=Delivery.ANNOTATION)
         gang = member.gang if member else None
-        created, owner = meta.creation_timestamp, meta.controller
+        created = meta.creation_timestamp
         grace_seconds = meta.deletion_grace_period_seconds
         info = PodInfo(
             uid=meta.uid,
@@ -82,7 +82,7 @@ class PodTranslator:
             labels=meta.labels,
             set_name=member.set_name if member else "",
             rank=member.rank if member else None,
-            owner=owner and Owner(f"{meta.namespace}/{owner.kind}/{owner.name}", owner.uid),
+            owner=_owner(meta),
             created_ms=int(created.timestamp() * 1000) if created else 0,
             node=spec.node_name,
             gpus=gpus,
@@ -101,6 +101,11 @@ class PodTranslator:
         for refiner in self._refiners:
             member = refiner.refine(pod, member, self._lookup)
         return member
+
+
+def _owner(meta: Meta) -> Owner | None:
+    owner = meta.controller
+    return Owner(f"{meta.namespace}/{owner.kind}/{owner.name}", owner.uid) if owner else None
 
 
 def _is_ready(pod: Pod) -> bool:
