@@ -10,6 +10,7 @@ from controlplane.quantity import QuantityError, parse_resource
 MAX_GPUS = 1_048_576
 MAX_GPUS_PER_NODE = 1024
 MAX_TIERS = 16
+MAX_CELL_TYPES = 10_000
 
 _SKU_KEYS = Keys("gpu", "cpu", "memory")
 _TYPE_KEYS = Keys("childCellType", "childCellNumber", "isNodeLevel")
@@ -43,7 +44,8 @@ class _CellType(NamedTuple):
 
 class CellTypes:
     def __init__(self, field: Field) -> None:
-        self._types = {name: _read_type(entry) for name, entry in field.table().items()}
+        entries = field.table(most=MAX_CELL_TYPES)
+        self._types = {name: _read_type(entry) for name, entry in entries.items()}
         self._chains: dict[str, ChainConfig | None] = {}
         self._in_cycles = self._report_cycles()
 

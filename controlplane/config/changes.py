@@ -123,7 +123,7 @@ def _node_changes(old: dict[str, list[_Seat]], new: dict[str, list[_Seat]]) -> I
     for node in sorted(old):
         if old_places[node] == new_places.get(node) and old[node] != new[node]:
             same_gpus = [seat.gpus for seat in old[node]] == [seat.gpus for seat in new[node]]
-            detail = "shares a cell with other nodes" if same_gpus else "other GPU indices or order"
+            detail = "grouped with different nodes" if same_gpus else "other GPU indices or order"
             yield Change("node", node, "changed", detail)
 
 

@@ -58,10 +58,15 @@ class Field:
         self.problems.warn(self.path, message)
 
     def expected(self, what: str) -> None:
-        if isinstance(self.value, str):
-            found = _quote(self.value)
-        else:
-            found = {dict: "a mapping", list: "a list"}.get(type(self.value), "nothing")
+        match self.value:
+            case str(text):
+                found = _quote(text)
+            case dict():
+                found = "a mapping"
+            case list():
+                found = "a list"
+            case _:
+                found = "nothing"
         self.error(f"expected {what}, but found {found}")
 
     def section(self, keys: Keys) -> dict[str, "Field"]:
@@ -78,10 +83,14 @@ class Field:
                 field.error(f"means the same as {found[name].key}, but has another value")
         return {name: found.get(name) or self._child(name, None) for name in keys.names}
 
-    def table(self) -> dict[str, "Field"]:
+    def table(self, most: int = MAX_INTEGER) -> dict[str, "Field"]:
         """A mapping whose keys are names that the author chose, in sorted order."""
+        mapping = self._mapping()
+        if len(mapping) > most:
+            self.error(f"has {len(mapping):,} entries; the limit is {most:,}")
+            self.problems.raise_errors()
         entries = {}
-        for name, value in sorted(self._mapping().items()):
+        for name, value in sorted(mapping.items()):
             if _is_name(name):
                 entries[name] = self._child(name, value)
             else:

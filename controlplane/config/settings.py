@@ -26,7 +26,7 @@ _UNLIMITED = "unlimited"
 _NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 
 
-def field_name(key: str) -> str:
+def _field_name(key: str) -> str:
     return re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), key)
 
 
@@ -36,7 +36,7 @@ def key_name(field: str) -> str:
 
 def _stated(keys: Mapping[str, Field], readers: Mapping[str, Reader]) -> Stated:
     values = {key: read(keys[key]) for key, read in readers.items() if not keys[key].absent}
-    return {field_name(key): value for key, value in values.items() if value is not None}
+    return {_field_name(key): value for key, value in values.items() if value is not None}
 
 
 def _section_of(readers: Mapping[str, Reader]) -> Callable[[Field], Stated]:
@@ -184,5 +184,6 @@ def _user_limits(stated: Stated) -> UserLimits:
     def limited(values: Stated) -> Stated:
         return {key: value for key, value in values.items() if value != _UNLIMITED}
 
-    by_sku = limited(stated.get("max_gpus_by_sku", {}))
-    return UserLimits(**limited(stated) | {"max_gpus_by_sku": by_sku})
+    limits = limited(stated)
+    limits["max_gpus_by_sku"] = limited(stated.get("max_gpus_by_sku", {}))
+    return UserLimits(**limits)

@@ -17,15 +17,15 @@ _PIN_KEYS = Keys("pinnedCellId", aliases=PIN_ALIASES)
 
 def read_teams(field: Field, hardware: Hardware) -> dict[str, Team]:
     """The teams with their cells, still without their policy."""
-    entries = field.table()
-    if len(entries) > MAX_TEAMS:
-        field.error(f"there are {len(entries):,} virtual clusters; the limit is {MAX_TEAMS:,}")
-        field.problems.raise_errors()
+    entries = field.table(most=MAX_TEAMS)
     reader = _TeamReader(hardware)
     teams = {name: reader.read(name, entry) for name, entry in entries.items()}
     for name, chain in hardware.chains.items():
         for message in _shortages(chain, reader.asked[name], reader.pinned[name]):
             field.error(message)
+    for pin_id in hardware.pins:
+        if pin_id not in reader.pin_owners:
+            field.warn(f"nobody is given the pinned cell {pin_id!r}, so it is an ordinary cell")
     return teams
 
 
@@ -42,7 +42,7 @@ class _TeamReader:
             for chain in hardware.chains.values()
             for tier in range(len(chain.types))
         }
-        self._pin_owners: dict[str, str] = {}
+        self.pin_owners: dict[str, str] = {}
         # By chain: (tier, team) -> cells, and the pinned cells that have an owner.
         self.asked: defaultdict[str, Counter[tuple[int, str]]] = defaultdict(Counter)
         self.pinned: defaultdict[str, list[PinnedCell]] = defaultdict(list)
@@ -93,10 +93,10 @@ class _TeamReader:
         pin_id, pins = place.name(required=True), self._hardware.pins
         if pin_id is None:
             return None
-        if pin_id in self._pin_owners:
-            place.error(f"{pin_id!r} is already given to {self._pin_owners[pin_id]!r}")
+        if pin_id in self.pin_owners:
+            place.error(f"{pin_id!r} is already given to {self.pin_owners[pin_id]!r}")
             return None
-        self._pin_owners[pin_id] = team
+        self.pin_owners[pin_id] = team
         if pin_id not in pins:
             if not self._hardware.unread_chains:
                 place.error(f"no physical cell is pinned as {pin_id!r}{suggestion(pin_id, pins)}")
