@@ -127,6 +127,7 @@ SAVE_SNAPSHOT = text("""
 # The one at `pruned_seq` stands in for the deleted events, so it is no mere cache.
 DROP_OLD_SNAPSHOTS = text(f"""
     DELETE FROM snapshots USING head
-    WHERE snapshots.seq <> head.pruned_seq AND snapshots.seq <> :seq
-        AND snapshots.seq NOT IN (SELECT seq FROM snapshots ORDER BY seq DESC LIMIT {SNAPSHOTS_KEPT})
+    WHERE snapshots.seq <> head.pruned_seq AND snapshots.seq <> :seq AND snapshots.seq NOT IN (
+        SELECT seq FROM snapshots ORDER BY seq DESC LIMIT {SNAPSHOTS_KEPT}
+    )
 """)

@@ -60,6 +60,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
         super().__init__()
         self._now = 0.0
         self._selector = self
+        self.after_step = lambda: None
 
     def time(self):
         return self._now
@@ -83,7 +84,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
         self.call_later(delay, callback, *args, context=contextvars.Context())
 
     def _process_events(self, events):
-        pass
+        self.after_step()
 
     def _write_to_self(self):
         pass

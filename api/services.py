@@ -1,0 +1,54 @@
+"""What a handler may use. The loops live in `workers`, so they appear here as protocols."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import msgspec
+from aiohttp import web
+
+from controlplane.state import State
+from controlplane.store.model import Reply, Status
+from controlplane.store.postgres import PostgresStore
+
+
+class Scheduler(Protocol):
+    @property
+    def state(self) -> State:
+        """Committed events only. Never change it, and read it afresh after each await."""
+
+    @property
+    def has_state(self) -> bool:
+        """False until the log is folded, at start or after a restore of the database."""
+
+    def status(self) -> Status: ...
+
+    def unready(self) -> str: ...
+
+    async def submit(self, kind: str, body: str, key: str = "") -> Reply:
+        """Have the leader handle a request. Raises StoreUnavailable if none does in time."""
+
+    async def refresh(self) -> None:
+        """Wait until `state` holds every write that any replica has acknowledged."""
+
+
+class Kube(Protocol):
+    async def request(self, method: str, path: str, body: object = None) -> bytes: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    scheduler: Scheduler
+    store: PostgresStore
+    kube: Kube
+    auth: str
+
+
+SERVICES = web.AppKey("services", Services)
+
+
+def json_response(
+    document: object, status: int = 200, headers: Mapping[str, str] | None = None
+) -> web.Response:
+    body = msgspec.json.encode(document)
+    return web.Response(body=body, status=status, headers=headers, content_type="application/json")

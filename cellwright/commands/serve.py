@@ -1,0 +1,101 @@
+"""`cellwright serve`"""
+
+from ipaddress import ip_network
+from pathlib import Path
+
+import click
+
+from cellwright.commands.common import Address, AddressType
+
+
+@click.command()
+@click.option(
+    "--config",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A HiveD config, bare or in a ConfigMap. It is loaded again when it changes.",
+)
+@click.option(
+    "--database-url",
+    required=True,
+    metavar="URL",
+    help="postgresql://user:password@host/database. The tables are created at start.",
+)
+@click.option(
+    "--kubeconfig",
+    metavar="FILE",
+    help="Default: the config's keys, $KUBECONFIG, ~/.kube/config, then the pod's own account.",
+)
+@click.option(
+    "--listen", type=AddressType(), help="Default: the config's webServerAddress, then :9096."
+)
+@click.option(
+    "--auth",
+    type=click.Choice(["kubernetes", "none"]),
+    default="kubernetes",
+    help="How callers of the API are checked.",
+)
+@click.option(
+    "--scheduler-name",
+    "scheduler_names",
+    multiple=True,
+    metavar="NAME",
+    help="Schedule pods with this schedulerName; may be repeated, and may end in *. "
+    "Default: cellwright, hivedscheduler, hivedscheduler-ds-*.",
+)
+@click.option(
+    "--extender",
+    is_flag=True,
+    help="Serve HiveD's extender routes to a kube-scheduler on loopback, and take every pod "
+    "that asks for its pod-scheduling-enable resource.",
+)
+@click.option(
+    "--extender-allow",
+    multiple=True,
+    metavar="CIDR",
+    help="Also let these addresses call the extender; may be repeated.",
+)
+@click.option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+    default="info",
+    help="With debug, every event gets a line.",
+)
+def command(
+    config: Path,
+    database_url: str,
+    kubeconfig: str | None,
+    listen: Address | None,
+    auth: str,
+    scheduler_names: tuple[str, ...],
+    extender: bool,
+    extender_allow: tuple[str, ...],
+    log_level: str,
+) -> None:
+    """Run one replica of the scheduler.
+
+    Any number of replicas can share a database. One leads, and all of them answer the API.
+    """
+    if extender_allow and not extender:
+        raise click.UsageError("--extender-allow needs --extender")
+    try:
+        words = ",".join(extender_allow).replace(",", " ").split()
+        callers = tuple(ip_network(word, strict=False) for word in words)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--extender-allow") from None
+
+    import gc
+
+    gc.disable()  # imports make many objects and no garbage; `serve.run` turns it on again
+
+    from cellwright import logs, serve
+
+    logs.configure(log_level)
+    names = tuple(name for given in scheduler_names for name in given.split(",") if name)
+    options = serve.ServeOptions(
+        config, database_url, kubeconfig, listen, auth, names, extender, callers
+    )
+    try:
+        serve.run(options)
+    except serve.ServeError as error:
+        raise click.ClickException(str(error)) from error

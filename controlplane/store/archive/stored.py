@@ -1,0 +1,72 @@
+"""The log in Postgres, for readers. It runs nothing but SELECT."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import func, select, text
+
+from controlplane.store import tables
+from controlplane.store.archive.source import Extent, Query
+from controlplane.store.chain import gang_column
+from controlplane.store.database import Database
+from controlplane.store.model import Entry, Position, StoredSnapshot, StoreUnavailable
+from controlplane.store.postgres import PostgresStore
+
+# A filter without an index looks at no more rows than this in one statement.
+_WINDOW_EVENTS = 200_000
+
+EXTENT = text("""
+    SELECT head.pruned_seq, head.seq, head.hash,
+        coalesce(base.at_ms, (SELECT at_ms FROM events WHERE seq = head.pruned_seq + 1)),
+        coalesce((SELECT at_ms FROM events WHERE seq = head.seq), base.at_ms)
+    FROM head LEFT JOIN snapshots base ON base.seq = head.pruned_seq
+""")
+
+SOUND_SNAPSHOTS = """
+    FROM snapshots s CROSS JOIN head LEFT JOIN events e ON e.seq = s.seq
+    WHERE s.seq BETWEEN head.pruned_seq AND head.seq
+        AND coalesce(e.hash = s.hash, s.seq = head.pruned_seq)
+    ORDER BY s.seq
+"""
+
+
+def extent_of(row: Sequence[Any]) -> Extent:
+    return Extent(row[0], Position(row[1], row[2]), row[3], row[4])
+
+
+class StoredLog:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    async def extent(self) -> Extent:
+        rows = await self.database.execute(EXTENT)
+        if not rows:
+            raise StoreUnavailable(f"Postgres at {self.database.label}: the head table is empty")
+        return extent_of(rows[0])
+
+    async def find(self, query: Query, limit: int) -> list[Entry]:
+        column = tables.events.c
+        order = column.seq.desc() if query.newest_first else column.seq
+        matching = select(tables.events).order_by(order)
+        if query.kinds:
+            matching = matching.where(column.kind.in_(query.kinds))
+        if query.gangs:
+            matching = matching.where(column.gang.in_([gang_column(id_) for id_ in query.gangs]))
+        if query.containing:
+            matching = matching.where(func.strpos(column.body, query.containing) > 0)
+        step = max(1, query.up_to - query.after) if query.gangs else _WINDOW_EVENTS
+        starts = range(query.after, query.up_to, step)
+        found: list[Entry] = []
+        for after in reversed(starts) if query.newest_first else starts:
+            window = matching.where(column.seq.between(after + 1, min(after + step, query.up_to)))
+            found += map(Entry._make, await self.database.execute(window.limit(limit - len(found))))
+            if len(found) == limit:
+                break
+        return found
+
+    async def snapshot(self, at_most_seq: int) -> StoredSnapshot | None:
+        return await PostgresStore(self.database).snapshot(at_most_seq)
+
+    async def snapshot_seqs(self) -> list[int]:
+        rows = await self.database.execute(text(f"SELECT s.seq {SOUND_SNAPSHOTS}"))
+        return [row[0] for row in rows]

@@ -1,0 +1,222 @@
+"""Single faults, played on virtual time, where a deadline can be asserted."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+import yaml
+
+from controlplane import events
+from controlplane.store import chain
+from controlplane.store.model import Entry, StoreUnavailable, Verdict
+from tests.simulation.cluster import PODS
+from tests.simulation.world import RACKS, World, config_of
+from tests.support.objects import hived_gang, rack_config
+from workers import housekeeping
+from workers.rounds import Rounds
+
+
+def story(play):
+    def test(monkeypatch):
+        World().run(lambda world: play(world, monkeypatch))
+
+    return test
+
+
+@story
+async def test_failovers_meet_their_targets(world, monkeypatch):
+    first, *_ = await world.start_ready(3)
+
+    def leader():
+        return next(one for one in world.members if one.leads and not one.process.frozen)
+
+    first.process.frozen = True
+    assert await world.run_gang("frozen") < 5
+    await leader().stop()
+    assert await world.run_gang("stopped") < 1
+    first.kill()
+    leader().kill()
+    world.start()
+    assert await world.run_gang("restarted") < 5
+
+
+@story
+async def test_a_stall_is_no_reason_for_a_failover(world, monkeypatch):
+    members = await world.start_ready(3)
+    for stalled, seconds in [(members[:1], 2.8), (members, 10)]:
+        for member in stalled:
+            member.process.frozen = True
+        await asyncio.sleep(seconds)
+        for member in reversed(stalled):
+            member.process.thaw()
+        await asyncio.sleep(5)
+    for down in (True, False):
+        for member in members:
+            member.store.down = down
+        await asyncio.sleep(30)
+    assert members[0].leads and world.store.tables.epoch == 1
+
+
+@story
+async def test_a_leader_that_makes_no_progress_gives_way(world, monkeypatch):
+    first, second = await world.start_ready(2)
+    first.store.pending_requests = lambda *_: asyncio.Event().wait()
+    await world.until(lambda: second.leads, seconds=20)
+
+
+@story
+async def test_a_leader_cut_off_from_the_cluster_gives_way(world, monkeypatch):
+    first, second = await world.start_ready(2)
+    first.kube.down = True
+    assert await world.run_gang("bert") < 30 and second.leads
+
+
+@story
+async def test_an_outage_of_the_cluster_expires_no_hold(world, monkeypatch):
+    (leader,) = await world.start_ready(1)
+    world.store.on_append = lambda token, batch: (
+        world.referee.appended(token, batch),
+        setattr(leader.kube, "down", any(entry.kind == "GangPlaced" for entry in batch.entries)),
+    )
+    binding = asyncio.create_task(world.run_gang("bert", seconds=200))
+    await asyncio.sleep(120)
+    assert leader.kube.down and not binding.done()
+    leader.kube.down = False
+    await binding
+    assert "GangReleased" not in {entry.kind for entry in world.store.tables.entries}
+
+
+@story
+async def test_a_write_waits_through_a_failover_and_counts_once(world, monkeypatch):
+    first, second = await world.start_ready(2)
+    assert (await first.submit("refuse me", key="k")).verdict is Verdict.REJECTED
+    replies = await asyncio.gather(first.submit("one", key="k"), first.submit("two", key="k"))
+    assert [reply.verdict for reply in replies] == [Verdict.ACCEPTED, Verdict.REPEATED]
+
+    first.kill()
+    again, new = await asyncio.gather(second.submit("three", key="k"), second.submit("four"))
+    assert (again.verdict, again.body) == (Verdict.REPEATED, "one")
+    assert second.scheduler.state.seq >= new.seq
+
+    second.store.down = True
+    with pytest.raises(StoreUnavailable):
+        await second.submit("five")
+    second.store.down = False
+    await asyncio.sleep(5)
+    assert world.notes() == ["one", "four"]
+
+
+@story
+async def test_what_cannot_be_stored_or_folded_fails_alone(world, monkeypatch):
+    def emitting(event, answer=""):
+        return lambda draft, body: (draft.emit(event) or True, answer)
+
+    poison = {
+        "unfoldable": emitting(events.GangStarted(0, "no such gang")),
+        "unencodable": emitting(events.NamespaceChanged(0, "\ud800", {})),
+        "undecodable": emitting(events.NamespaceChanged(0, "notes", {"note": 5})),
+        "unstorable answer": emitting(events.NamespaceChanged(0, "notes", {"note": "x"}), "\0"),
+    }
+    world.handlers |= poison
+    (leader,) = await world.start_ready(1)
+    *failed, good = await asyncio.gather(
+        *(leader.submit("", kind=kind) for kind in [*poison, "unknown"]), leader.submit("good")
+    )
+    assert {reply.verdict for reply in failed} == {Verdict.FAILED}
+    assert good.verdict is Verdict.ACCEPTED and world.notes() == ["good"]
+    assert world.store.tables.epoch == 1
+
+
+@story
+async def test_a_fault_in_a_round_loses_no_observation(world, monkeypatch):
+    await world.start_ready(1)
+    plan = Rounds.plan
+
+    def drop_news(*arguments):
+        if (planned := plan(*arguments)).events:
+            monkeypatch.undo()
+            raise RuntimeError("a bug")
+        return planned
+
+    monkeypatch.setattr(Rounds, "plan", drop_news)
+    await world.run_gang("bert")
+    assert world.store.tables.epoch == 2
+
+
+@story
+async def test_a_start_reads_only_what_follows_the_newest_sound_snapshot(world, monkeypatch):
+    monkeypatch.setattr(housekeeping, "SNAPSHOT_EVENTS", 1)
+    await world.start_ready(1)
+    snapshots = world.store.tables.snapshots
+    for count, name in enumerate(["one", "two"], start=1):
+        await world.run_gang(name)
+        await world.until(lambda count=count: len(snapshots) == count)
+    sound, newest = sorted(snapshots)
+    snapshots[newest] = replace(snapshots[newest], state_hash="other")
+
+    read, starts = world.store.read, []
+    world.store.read = lambda after, limit: starts.append(after) or read(after, limit)
+    await world.start_ready(1)
+    assert min(starts) == sound and world.converged()
+
+
+@story
+async def test_a_restored_log_is_noticed_after_it_has_grown_past_us(world, monkeypatch):
+    leader, follower = await world.start_ready(2)
+    backup = world.store.tables.backup()
+    leader.scheduler.config_loader.load(newer := config_of({"a": 3, "b": 1}))
+    await world.run_gang("forgotten", members=[8, 8, 8])
+    await world.until(world.converged)
+
+    follower.process.frozen = True
+    world.restore(backup)
+    await world.run_gang("new", team="b")
+    while world.store.position.seq <= follower.scheduler.state.seq:
+        await leader.submit("filler")
+    follower.process.thaw()
+    await world.until(world.converged)
+    assert follower.scheduler.state.config == newer
+
+
+@pytest.mark.parametrize(
+    ("version", "body"), [(events.FORMAT_VERSION + 1, "{}"), (1, '{"kind": "Novelty"}')]
+)
+def test_an_event_of_a_later_release_is_never_skipped(version, body):
+    async def play(world):
+        leader, follower = await world.start_ready(2)
+        leader.kill()
+        seq, last = world.store.position
+        novel = Entry(seq + 1, 0, "Novelty", "", version, body, chain.link(last, version, body))
+        world.store.tables.entries.append(novel)
+        for pod in hived_gang("bert", "a", [1]):
+            world.cluster.create(PODS, pod)
+        newcomer = world.start()
+        await asyncio.sleep(20)
+        for member in (follower, newcomer):
+            assert f"event {seq + 1}" in member.scheduler.unready()
+            assert "later release" in member.scheduler.unready()
+        assert world.store.tables.epoch == 1 and not world.runs("bert-0")
+
+    World().run(play)
+
+
+@story
+async def test_a_config_file_is_loaded_once_it_is_stable_and_valid(world, monkeypatch):
+    async def in_place(function, *arguments):
+        return function(*arguments)
+
+    monkeypatch.setattr(asyncio, "to_thread", in_place)
+    leader, follower = await world.start_ready(2)
+    half, whole = (yaml.safe_dump(rack_config(teams, RACKS)).encode() for teams in ({}, {"c": 4}))
+    saves = [half, b"", b"", b"# soon", b"# soon", b"{", b"{", None, None, whole]
+
+    async def read():
+        if (content := saves.pop(0) if len(saves) > 1 else saves[0]) is None:
+            raise FileNotFoundError
+        return content
+
+    follower.process.start(follower.scheduler.config_loader.watch(read, b"as at the start"))
+    await world.run_gang("bert", team="c")
+    await follower.stop()
+    await leader.stop()
+    assert [entry.kind for entry in world.store.tables.entries].count("ConfigLoaded") == 2
