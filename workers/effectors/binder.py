@@ -17,13 +17,13 @@ from workers.adapters.hived.bind_info import (
 )
 from workers.effectors.context import Context
 from workers.effectors.notices import Notices
-from workers.effectors.pacing import Outdated, Turns
+from workers.effectors.pacing import NotYet, Outdated, Turns
 from workers.kube.objects import Pod, pod_path
 from workers.kube.protocol import NO_ANSWER, KubeError
 
 MAX_WRITERS = 256
 
-# Runs before each try at a bind, and may wait. A KubeError has it run again after a pause.
+# Runs before each try at a bind, and may wait. NotYet or KubeError has it run again shortly.
 BindStep = Callable[[Context, Bind], Awaitable[None]]
 
 
@@ -53,6 +53,9 @@ class Binder:
                 if _seat(bind.slot) != _seat(prepared.slot):
                     raise Outdated
                 await self._bind(bind)
+        except NotYet as wait:
+            self._notices.delayed(prepared.pod.info, str(wait))
+            raise
         except KubeError as error:
             if error.status not in (NO_ANSWER, 429):
                 self._notices.refused(prepared.pod.info, "Binding", error)

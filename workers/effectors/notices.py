@@ -76,6 +76,10 @@ class Notices:
             reason = "FailedScheduling" if action == "Binding" else "FailedEviction"
             self.post(Notice(pod, reason, action, note, warning=True))
 
+    def delayed(self, pod: PodInfo, note: str) -> None:
+        if self._is_new(pod.uid, note):
+            self.post(Notice(pod, "WaitingToBind", "Binding", note))
+
     def warn(self, pod: PodInfo) -> None:
         for note in pod.warnings:
             if self._is_new(pod.uid, note):

@@ -17,6 +17,7 @@ MAX_IN_ALL = 512
 SLOW_SECONDS = 1.0
 QUIET_SECONDS = 0.1
 LONGEST_PAUSE_SECONDS = 3.0
+NOT_YET_SECONDS = 0.5
 
 
 class Turns:
@@ -92,6 +93,8 @@ class Errands:
                     await self._attempt(uid)
                 except Outdated:
                     await backoff.pause()
+                except NotYet:
+                    await asyncio.sleep(NOT_YET_SECONDS)
                 except KubeError as error:
                     await backoff.pause(error)
                 except Exception:
@@ -103,6 +106,10 @@ class Errands:
                     return
         finally:
             del self._running[uid]
+
+
+class NotYet(Exception):
+    """Something outside is under way, such as a volume being made. The message says what."""
 
 
 class Outdated(Exception):
