@@ -45,6 +45,7 @@ _ODD_SPACES = {0xA0: " ", 0x2007: " ", 0x202F: " ", 0x200B: "", 0xFEFF: ""}
 _ODD_SPACE = re.compile(f"[{''.join(map(chr, _ODD_SPACES))}]")
 _QUOTED_OR_ODD_SPACE = re.compile(rf""""(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?|{_ODD_SPACE.pattern}""")
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
+_FENCED = re.compile(r"\s*+```[a-zA-Z]*+ *+(\n.*\n)```\s*+", re.DOTALL)
 _JSON_START = re.compile(r'[\s\[]*+\{\s*+"')
 _ESCAPED_PAIR = re.compile(r"\\\\|\\u([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})")
 
@@ -139,6 +140,8 @@ def _prepare(text: str) -> str:
     if not text.isascii() and _ODD_SPACE.search(text):
         # Text pasted from a web page is indented with no-break spaces. Quoted ones are meant.
         text = _QUOTED_OR_ODD_SPACE.sub(lambda m: _ODD_SPACES.get(ord(m[0][0]), m[0]), text)
+    if fenced := _FENCED.fullmatch(text):  # copied from Markdown, with its fence
+        text = "\n" * text.count("\n", 0, fenced.start(1)) + fenced[1]
     if control := _CONTROL.search(text):
         at = control.start()
         place = _place(text.count("\n", 0, at), at - text.rfind("\n", 0, at) - 1)

@@ -4,6 +4,7 @@ Each method reads the value as one type. A value of another type is reported and
 so that reading goes on and finds the other errors too.
 """
 
+import re
 from enum import StrEnum
 from typing import TypeVar
 
@@ -169,10 +170,11 @@ class Field:
 
 
 _NAME = f"a name of 1 to {MAX_NAME_LENGTH} printable characters"
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 def _is_name(text: str) -> bool:
-    return 0 < len(text) <= MAX_NAME_LENGTH and text.isprintable()
+    return 0 < len(text) <= MAX_NAME_LENGTH and not _CONTROL.search(text)
 
 
 def _quote(text: str) -> str:

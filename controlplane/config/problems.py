@@ -51,10 +51,16 @@ class Problems:
             raise ConfigError(self.errors, self.warnings)
 
 
-def suggestion(word: str, known: Collection[str]) -> str:
-    """`; did you mean ...?`, or nothing if no known word is close."""
+def closest(word: str, known: Collection[str]) -> str | None:
+    """The known word of which this one may be a misspelling."""
     if len(known) > _MAX_SUGGESTION_CANDIDATES:
-        return ""
+        return None
     by_folded = {name[:64].lower(): name for name in known}
     close = difflib.get_close_matches(word[:64].lower(), by_folded, n=1, cutoff=0.7)
-    return f"; did you mean {by_folded[close[0]]!r}?" if close else ""
+    return by_folded[close[0]] if close else None
+
+
+def suggestion(word: str, known: Collection[str]) -> str:
+    """`; did you mean ...?`, or nothing if no known word is close."""
+    meant = closest(word, known)
+    return f"; did you mean {meant!r}?" if meant else ""

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from controlplane.config.fields import Field, Keys
 from controlplane.config.model import ChainConfig, Grant, PinnedCell, Team
 from controlplane.config.physical import PIN_ALIASES, Hardware
-from controlplane.config.problems import suggestion
+from controlplane.config.problems import closest, suggestion
 
 MAX_TEAMS = 10_000
 _MAX_TEAMS_SHOWN = 10
@@ -20,9 +20,13 @@ def read_teams(field: Field, hardware: Hardware) -> dict[str, Team]:
     entries = field.table(most=MAX_TEAMS)
     reader = _TeamReader(hardware)
     teams = {name: reader.read(name, entry) for name, entry in entries.items()}
+    # A top cell with a misspelt type is missing from its chain, which would then look short.
+    misspelt = (name for name in hardware.unread_chains if name not in hardware.types)
+    miscounted = {closest(name, hardware.chains) for name in misspelt}
     for name, chain in hardware.chains.items():
-        for message in _shortages(chain, reader.asked[name], reader.pinned[name]):
-            field.error(message)
+        if name not in miscounted:
+            for message in _shortages(chain, reader.asked[name], reader.pinned[name]):
+                field.error(message)
     for pin_id in hardware.pins:
         if pin_id not in reader.pin_owners:
             field.warn(f"nobody is given the pinned cell {pin_id!r}, so it is an ordinary cell")

@@ -25,6 +25,7 @@ SAVED_AS = {
     "crlf": CLEAN.replace("\n", "\r\n").encode(),
     "cr": CLEAN.replace("\n", "\r").encode(),
     "no-break-spaces": CLEAN.replace(" ", "\xa0").encode(),
+    "markdown-fence": f"```yaml\n{CLEAN}```\n",
     "markers": f"---\n{CLEAN}...\n---\n# nothing\n",
 }
 

@@ -132,7 +132,7 @@ def test_other_spellings_mean_the_same(data):
     assert read_config_file(data) == (read_config(BASE), Connection(), ())
 
 
-@pytest.mark.parametrize("name", ["010", "1.10", "no", "2024-01-01", "1e3"])
+@pytest.mark.parametrize("name", ["010", "1.10", "no", "2024-01-01", "1e3", "a\u200db"])
 def test_names_stay_as_written(name):
     config = read_config(edited("n2", name, "  b:", f"  {name}:"))
     assert config.chains[1].nodes[1].name == name
@@ -184,6 +184,7 @@ INVALID = {
     ),
     "quantity": (edited("2Gi", "2GB"), "skuTypes.G.memory: '2GB' is not a Kubernetes quantity"),
     "cycle": (edited("Type: G", "Type: RACK"), "cycle: NODE > PAIR > RACK > NODE"),
+    "misspelt-top-type": (edited("{cellType: RACK,", "{cellType: Rack,"), "did you mean 'RACK'?"),
     "no-node-level": (edited(", isNodeLevel: true", ""), "[1].cellType: a top cell must be a node"),
     "two-node-levels": (
         edited("NODE, childCellNumber: 2", "NODE, childCellNumber: 2, isNodeLevel: yes"),
