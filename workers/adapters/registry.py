@@ -1,12 +1,27 @@
 """The adapters and refiners in use. The first adapter that knows a pod decides its gang."""
 
 from workers.adapters.hived.adapter import HivedAdapter
+from workers.adapters.job import JobAdapter
+from workers.adapters.jobset import JobSetAdapter
+from workers.adapters.lws import LwsAdapter
+from workers.adapters.mpi import MpiAdapter
 from workers.adapters.plain import PlainPodAdapter
+from workers.adapters.podgroup import PodGroupAdapter
+from workers.adapters.priority import PriorityRefiner
+from workers.adapters.pytorch import PyTorchAdapter
+from workers.devices.claims import DeviceRefiner
+from workers.volumes.claims import VolumeRefiner
 from workers.watchers.seams import Adapter, Refiner
 
 ADAPTERS: tuple[Adapter, ...] = (
     HivedAdapter(),
+    LwsAdapter(),
+    MpiAdapter(),
+    PyTorchAdapter(),
+    JobSetAdapter(),
+    PodGroupAdapter(),  # before Jobs, since one PodGroup may span several
+    JobAdapter(),
     PlainPodAdapter(),  # last: it takes any pod
 )
 
-REFINERS: tuple[Refiner, ...] = ()
+REFINERS: tuple[Refiner, ...] = (PriorityRefiner(), VolumeRefiner(), DeviceRefiner())

@@ -19,6 +19,7 @@ class Notice(NamedTuple):
     note: str
     warning: bool = False
     occasion: str = ""  # tells apart times at which the same thing is worth saying again
+    about: tuple[str, str] = ("v1", "Pod")  # the API version and kind of what `pod` names
 
 
 async def post_event(context: Context, notice: Notice) -> None:
@@ -36,8 +37,8 @@ async def post_event(context: Context, notice: Notice) -> None:
         "action": notice.action,
         "note": notice.note.encode()[:MAX_NOTE_BYTES].decode(errors="ignore"),
         "regarding": {
-            "apiVersion": "v1",
-            "kind": "Pod",
+            "apiVersion": notice.about[0],
+            "kind": notice.about[1],
             "namespace": pod.namespace,
             "name": pod.name,
             "uid": pod.uid,

@@ -85,6 +85,10 @@ class Notices:
             if self._is_new(pod.uid, note):
                 self.post(Notice(pod, "SchedulingWarning", "Scheduling", note, warning=True))
 
+    def post_once(self, notice: Notice) -> None:
+        if self._is_new(notice.pod.uid, notice.note):
+            self.post(notice)
+
     def post(self, notice: Notice) -> None:
         (self._warnings if notice.warning else self._routine).append(notice)
         self._work.set()

@@ -7,16 +7,17 @@ from controlplane.effects import Bind, Evict, Explain, affected_pods, effect_for
 from controlplane.events import Event
 from controlplane.state import State
 from workers.effectors.binder import Binder, BindStep
+from workers.effectors.claims import Claims
 from workers.effectors.context import Context, Effector
 from workers.effectors.evictor import Evictor
 from workers.effectors.notices import Notices
 from workers.effectors.pacing import Errands, Turns
+from workers.effectors.podgroups import PodGroupStatuses
 from workers.kube.protocol import Kube
 from workers.watchers.cluster import Watchers
 
-BIND_STEPS: tuple[BindStep, ...] = ()
 # Effectors of things other than a pod's binding, eviction and condition.
-EFFECTORS: tuple[Callable[[Context, Turns, Notices], Effector], ...] = ()
+EFFECTORS: tuple[Callable[[Context, Turns, Notices], Effector], ...] = (PodGroupStatuses,)
 
 
 class Effectors:
@@ -36,10 +37,11 @@ class Effectors:
         turns = Turns()
         self._state = state
         self._notices = notices = Notices(context, turns)
-        self._binder = Binder(context, turns, notices, (*first_steps, *BIND_STEPS))
+        claims = Claims(context, turns)
+        self._binder = Binder(context, turns, notices, (*first_steps, claims.before_bind))
         self._binds = Errands(self._binder.attempt)
         self._evictions = Errands(Evictor(context, turns, notices).attempt)
-        self._others = [make(context, turns, notices) for make in EFFECTORS]
+        self._others = [claims, *(make(context, turns, notices) for make in EFFECTORS)]
         self._running = False
 
     async def run(self) -> None:

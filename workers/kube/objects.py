@@ -1,6 +1,6 @@
 """The fields of Kubernetes objects that scheduling reads. The decoder skips all others.
 
-A container's environment and command are left out on purpose: what is never read is never logged.
+A container's command and variables' values are left out: what is never read is never logged.
 """
 
 from datetime import datetime
@@ -138,8 +138,23 @@ class Port(Fields):
     host_ip: str = msgspec.field(name="hostIP", default="")
 
 
+class FieldSelector(Fields):
+    field_path: str = ""
+
+
+class VariableSource(Fields):
+    field_ref: FieldSelector | None = None
+
+
+class Variable(Fields):
+    """Of an environment variable, only the field of the pod that it is filled from."""
+
+    value_from: VariableSource | None = None
+
+
 class Container(Fields):
     name: str = ""
+    env: tuple[Variable, ...] = ()
     resources: Resources | None = None
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
@@ -147,6 +162,34 @@ class Container(Fields):
 
 class Gate(Fields):
     name: str = ""
+
+
+class ClaimSource(Fields):
+    claim_name: str = ""
+
+
+class PodVolume(Fields):
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: Fields | None = None
+    aws_elastic_block_store: Fields | None = None
+    gce_persistent_disk: Fields | None = None
+    iscsi: Fields | None = None
+    rbd: Fields | None = None
+
+    @property
+    def is_inline_disk(self) -> bool:
+        return any((self.aws_elastic_block_store, self.gce_persistent_disk, self.iscsi, self.rbd))
+
+    @property
+    def bears_on_fit(self) -> bool:
+        return bool(self.persistent_volume_claim or self.ephemeral or self.is_inline_disk)
+
+
+class PodResourceClaim(Fields):
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
 
 
 class PodSpec(Fields):
@@ -161,10 +204,14 @@ class PodSpec(Fields):
     tolerations: tuple[TaintOrToleration, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     host_network: bool = False
+    volumes: tuple[PodVolume, ...] = ()
+    resource_claims: tuple[PodResourceClaim, ...] = ()
     scheduling_gates: tuple[Gate, ...] = ()
     termination_grace_period_seconds: int = 30
     active_deadline_seconds: int | None = None
     priority_class_name: str = ""
+    priority: int = 0
+    scheduling_group: dict[str, str] | None = None
     preemption_policy: str = ""
 
 
@@ -184,6 +231,7 @@ class PodStatus(Fields):
     nominated_node_name: str = ""
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[PodResourceClaim, ...] = ()
 
     def condition(self, type_: str) -> Condition | None:
         for condition in self.conditions:

@@ -1,15 +1,19 @@
 """The caches of all watched kinds, and which pods were translated from which objects."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Container, Hashable, Mapping
 from functools import partial
 from typing import Any
 
+from controlplane.config.model import Settings
+from controlplane.state import State
 from workers.kube.cache import Cache, Key, Kind, T
-from workers.kube.objects import Object
+from workers.kube.objects import Object, Pod
 from workers.kube.protocol import Kube
-from workers.watchers.seams import PodProblem
+from workers.watchers.seams import Placed, PodProblem, Sorter, V
+from workers.watchers.tallies import Tally
 
-_Dependency = tuple[Kind[Any], Key | None]  # None stands for the whole kind
+# An object, or with None its whole kind; or a tally's key, and whether its numbers are ignored.
+_Dependency = tuple[Kind[Any], Key | None] | tuple[Sorter[Any], Hashable, bool]
 
 
 class Caches:
@@ -29,15 +33,25 @@ class TrackingLookup:
     """A Lookup that remembers what each pod read, and calls `stale` with the pod on a change."""
 
     def __init__(
-        self, caches: Caches, kinds: list[Kind[Any]], stale: Callable[[Key], None]
+        self,
+        caches: Caches,
+        kinds: list[Kind[Any]],
+        stale: Callable[[Key], None],
+        pods: Kind[Pod],
+        names: Container[str],
     ) -> None:
-        self._caches = {kind: caches[kind] for kind in kinds}
+        self.state = State()  # the feed sets it to the draft's
+        self._caches = {kind: caches[kind] for kind in (*kinds, pods)}
+        self._pods = pods
+        self._names = names
+        self._tallies: dict[Sorter[Any], Tally[Any]] = {}
         self._stale = stale
         self._pod: Key = ("", "")
         self._readers: dict[_Dependency, dict[Key, None]] = {}
         self._read: dict[Key, set[_Dependency]] = {}
         for kind, cache in self._caches.items():
             cache.listeners.append(partial(self._changed, kind))
+        caches[pods].listeners.append(self._recount)
 
     def begin(self, pod: Key) -> None:
         """What is read from now on is read for this pod."""
@@ -54,6 +68,7 @@ class TrackingLookup:
     def clear(self) -> None:
         self._readers.clear()
         self._read.clear()
+        self._tallies.clear()
 
     def get(self, kind: Kind[T], namespace: str, name: str) -> T | None:
         key = (namespace, name)
@@ -67,6 +82,46 @@ class TrackingLookup:
     def all(self, kind: Kind[T]) -> list[T]:
         self._note((kind, None))
         return list(self._caches[kind].objects.values())
+
+    def pod(self, namespace: str, name: str) -> Pod | None:
+        return self.get(self._pods, namespace, name)
+
+    def count(self, sorter: Sorter[V], key: Hashable) -> Mapping[V, int]:
+        self._note((sorter, key, False))
+        return self._tally(sorter).counts.get(key, {})
+
+    def distinct(self, sorter: Sorter[V], key: Hashable) -> Collection[V]:
+        self._note((sorter, key, True))
+        return self._tally(sorter).counts.get(key, ())
+
+    @property
+    def settings(self) -> Settings:
+        return self.state.config.settings
+
+    def is_ours(self, scheduler_name: str) -> bool:
+        return scheduler_name in self._names
+
+    def placed(self, pod: Pod) -> Placed | None:
+        known = self.state.pods.get(pod.metadata.uid) if pod.spec.node_name else None
+        if known is None or not known.gang:
+            return None
+        return Placed(self.state.gangs[known.gang].spec, known.info.set_name)
+
+    def occupied_sets(self, pod: Pod) -> Collection[str]:
+        members = self.state.members[self.state.pods[pod.metadata.uid].gang]
+        return {slot.set_name for slot in members.seated.values()}
+
+    def _tally(self, sorter: Sorter[V]) -> Tally[V]:
+        if sorter not in self._tallies:
+            self._tallies[sorter] = Tally(sorter, self._caches[self._pods].objects.values())
+        return self._tallies[sorter]
+
+    def _recount(self, old: Pod | None, new: Pod | None) -> None:
+        for sorter, tally in self._tallies.items():
+            for key, values_changed in tally.change(old, new):
+                for values_only in (False, True) if values_changed else (False,):
+                    for pod in self._readers.get((sorter, key, values_only), ()):
+                        self._stale(pod)
 
     def _note(self, dependency: _Dependency) -> None:
         self._readers.setdefault(dependency, {})[self._pod] = None

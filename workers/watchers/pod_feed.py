@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from controlplane import intake
+from controlplane.config.model import Settings
 from controlplane.draft import Draft
 from controlplane.gangs import PodInfo, PodReport
 from controlplane.levels import LEVEL_WEIGHTS
@@ -21,12 +22,13 @@ from workers.watchers.pods import PODS, PodTranslator
 class PodFeed:
     def __init__(self, caches: Caches, names: SchedulerNames, wake: Callable[[], None]) -> None:
         self.also_ours: Callable[[Pod], bool] = lambda pod: False
-        self._names = names
+        self.names = names
         self._wake = wake
         self._pods = caches[PODS].objects
         kinds = [kind for adapter in ADAPTERS for kind in adapter.kinds]
         kinds += [kind for refiner in REFINERS for kind in refiner.kinds]
-        self._lookup = TrackingLookup(caches, list(dict.fromkeys(kinds)), self._queue)
+        self._lookup = TrackingLookup(caches, kinds, self._queue, PODS, names)
+        self._settings: Settings | None = None  # those that pods were translated under
         self._translator = PodTranslator(ADAPTERS, REFINERS, self._lookup)
         self._budgets = Budgets(caches[BUDGETS], caches[PODS], self._queue)
         self._leading = False
@@ -66,10 +68,12 @@ class PodFeed:
     def follow(self) -> None:
         self._leading = False
         self._lookup.clear()
+        self._settings = None
         for queue in (self._gone, self._changed, self._bound, self._strangers, self._pending):
             queue.clear()
 
     def feed(self, draft: Draft, limit: int) -> bool:
+        self._read_from(draft.state)
         for uid, outcome in take(self._gone, limit):
             if uid in draft.state.pods:
                 with guarded(draft, f"the end of pod {uid}"):
@@ -90,6 +94,12 @@ class PodFeed:
             if queue:
                 return True
         return False
+
+    def _read_from(self, state: State) -> None:
+        self._lookup.state = state
+        before, self._settings = self._settings, state.config.settings
+        if self._leading and before is not None and before != self._settings:
+            self._changed.update(dict.fromkeys(self._pods))
 
     def _feed_bound(self, draft: Draft, limit: int) -> None:
         for key, _ in take(self._bound, limit):
@@ -120,7 +130,7 @@ class PodFeed:
         if pod is None or pod.finished:
             return None
         known = draft.state.pods.get(pod.metadata.uid)
-        ours = self._is_ours(pod)
+        ours = self.is_ours(pod)
         if not (ours or pod.spec.node_name):
             if known:  # it was ours under another list of scheduler names
                 intake.observe_pod_gone(draft, pod.metadata.uid, "deleted")
@@ -135,8 +145,8 @@ class PodFeed:
             protected=self._budgets.protects(pod.metadata),
         )
 
-    def _is_ours(self, pod: Pod) -> bool:
-        return pod.spec.scheduler_name in self._names or self.also_ours(pod)
+    def is_ours(self, pod: Pod) -> bool:
+        return pod.spec.scheduler_name in self.names or self.also_ours(pod)
 
     def _cached(self, info: PodInfo) -> Pod | None:
         pod = self._pods.get((info.namespace, info.name))

@@ -17,8 +17,10 @@ from workers.adapters.hived.bind_info import (
 )
 from workers.adapters.hived.fields import AnnotationError
 from workers.adapters.hived.spec import SPEC
+from workers.adapters.warnings import pod_warnings
 from workers.kube.cache import Kind
 from workers.kube.objects import Meta, Pod
+from workers.volumes.claims import with_attachments
 from workers.watchers.seams import Adapter, Lookup, Membership, PodProblem, Refiner
 from workers.watchers.shapes import pod_shape, shared_spec
 
@@ -31,6 +33,8 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"  # the whole 
 
 
 def _compact(pod: Pod) -> None:
+    # The token volume has a random name, which would make every pod's spec unlike the others.
+    pod.spec.volumes = tuple(volume for volume in pod.spec.volumes if volume.bears_on_fit)
     pod.spec = shared_spec(pod.spec)
     pod.metadata.annotations.pop(_LAST_APPLIED, None)
     share_gang_part(pod.metadata.annotations)
@@ -71,6 +75,8 @@ class PodTranslator:
             shape = member.shape
         elif gpus and not shape.cells:
             shape = replace(shape, cells=len(gpus), delivery=Delivery.ANNOTATION)
+        if spec.volumes:
+            shape = with_attachments(shape, pod, self._lookup)
         gang = member.gang if member else None
         created = meta.creation_timestamp
         grace_seconds = meta.deletion_grace_period_seconds
@@ -91,6 +97,7 @@ class PodTranslator:
             grace_seconds=grace_seconds or spec.termination_grace_period_seconds,
             ready=gang is not None and _is_ready(pod) and _waits_for_readiness(gang),
             protected=protected and gang is not None,
+            warnings=(*pod_warnings(pod, ours=ours), *(member.warnings if member else ())),
             problem=problem,
         )
         return PodReport(info, gang, seats)

@@ -1,11 +1,16 @@
 """What adapters and refiners implement, and what they are handed."""
 
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Collection, Hashable, Mapping
+from typing import Any, NamedTuple, Protocol, TypeVar
 
+from controlplane.config.model import Settings
 from controlplane.gangs import GangSpec
 from controlplane.shapes import PodShape
 from workers.kube.cache import Kind, T
 from workers.kube.objects import Pod
+
+V = TypeVar("V", bound=Hashable)
+Sorter = Callable[[Pod], tuple[Hashable, V] | None]  # a key and a value, for pods that it counts
 
 
 class PodProblem(Exception):
@@ -17,6 +22,12 @@ class Membership(NamedTuple):
     set_name: str
     shape: PodShape
     rank: int | None = None
+    warnings: tuple[str, ...] = ()
+
+
+class Placed(NamedTuple):
+    gang: GangSpec
+    set_name: str
 
 
 class Lookup(Protocol):
@@ -28,6 +39,29 @@ class Lookup(Protocol):
 
     def all(self, kind: Kind[T]) -> list[T]:
         """Any change in the kind translates the pod again, so use it only for waiting pods."""
+        ...
+
+    def pod(self, namespace: str, name: str) -> Pod | None: ...
+
+    def count(self, sorter: Sorter[V], key: Hashable) -> Mapping[V, int]:
+        """How many pods with this key have each value. Use the same sorter each time."""
+        ...
+
+    def distinct(self, sorter: Sorter[V], key: Hashable) -> Collection[V]:
+        """Like `count`, but a change in the numbers alone translates nothing again."""
+        ...
+
+    @property
+    def settings(self) -> Settings: ...
+
+    def is_ours(self, scheduler_name: str) -> bool: ...
+
+    def placed(self, pod: Pod) -> Placed | None:
+        """Where the state has this pod, if it is bound and in a gang."""
+        ...
+
+    def occupied_sets(self, pod: Pod) -> Collection[str]:
+        """The sets of a placed pod's gang that have a pod in a slot."""
         ...
 
 

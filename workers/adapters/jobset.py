@@ -1,0 +1,242 @@
+"""A JobSet is one gang of all its Jobs' pods. Jobs that wait for others to end are later gangs."""
+
+import hashlib
+from collections.abc import Hashable, Iterator, Mapping
+
+import msgspec
+
+from controlplane.gangs import MAX_GANG_PODS, Group
+from controlplane.shapes import PeerTerm, PodShape
+from workers.adapters.parts.adapter import Reading, WorkloadAdapter
+from workers.adapters.parts.groups import GROUP_KINDS, group_named_by, group_of
+from workers.adapters.parts.owners import (
+    JOBS,
+    JobCounts,
+    NoWorkload,
+    WorkloadStatus,
+    controller,
+    find,
+    job_of,
+    require_active,
+    workload_kind,
+)
+from workers.adapters.parts.priority import PRIORITY_CLASSES
+from workers.adapters.parts.roles import Declared, Role, declare, joins_gang, kept_apart, pod_sets
+from workers.adapters.parts.siblings import Census, Siblings, Success
+from workers.adapters.parts.terms import Defaults
+from workers.kube.objects import Fields, Meta, Object, OwnerReference, Pod, PodTemplate
+from workers.watchers.seams import Lookup, PodProblem
+
+PREFIX = "jobset.sigs.k8s.io/"
+NAME = PREFIX + "jobset-name"
+REPLICATED_JOB = PREFIX + "replicatedjob-name"
+JOB_INDEX = PREFIX + "job-index"
+JOB_KEY = PREFIX + "job-key"
+ATTEMPT = PREFIX + "restart-attempt"
+EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
+BY_NODE_SELECTOR = "alpha.jobset.sigs.k8s.io/node-selector"  # the user has labelled the domains
+
+
+class JobTemplateSpec(JobCounts):
+    template: PodTemplate = msgspec.field(default_factory=PodTemplate)
+
+
+class JobTemplate(Object):
+    spec: JobTemplateSpec = msgspec.field(default_factory=JobTemplateSpec)
+
+
+class Dependency(Fields):
+    name: str = ""
+    status: str = "Ready"
+
+
+class ReplicatedJob(Fields):
+    name: str = ""
+    replicas: int = 1
+    depends_on: tuple[Dependency, ...] = ()
+    template: JobTemplate = msgspec.field(default_factory=JobTemplate)
+
+    @property
+    def pods(self) -> PodTemplate:
+        return self.template.spec.template
+
+
+class StartupPolicy(Fields):
+    startup_policy_order: str = ""
+
+
+class JobSetSpec(Fields):
+    replicated_jobs: tuple[ReplicatedJob, ...] = ()
+    startup_policy: StartupPolicy = msgspec.field(default_factory=StartupPolicy)
+    suspend: bool = False
+
+
+class ReplicatedJobStatus(Fields):
+    name: str = ""
+    succeeded: int = 0
+
+
+class JobSetStatus(WorkloadStatus):
+    restarts: int = 0
+    replicated_jobs_status: tuple[ReplicatedJobStatus, ...] = ()
+
+
+class JobSet(Object):
+    spec: JobSetSpec = msgspec.field(default_factory=JobSetSpec)
+    status: JobSetStatus = msgspec.field(default_factory=JobSetStatus)
+
+
+JOB_SETS = workload_kind("/apis/jobset.x-k8s.io/v1alpha2/jobsets", JobSet)
+
+
+def _role(meta: Meta, exclusive: bool) -> str:
+    """A Job with a domain of its own is a set of its own."""
+    name = meta.labels.get(REPLICATED_JOB, "")
+    return f"{name}.{meta.labels.get(JOB_INDEX, '0')}" if exclusive else name
+
+
+def _locate(meta: Meta) -> tuple[Hashable, str] | None:
+    if NAME not in meta.labels:
+        return None
+    key = (meta.namespace, meta.labels[NAME], meta.labels.get(ATTEMPT))
+    return key, _role(meta, bool(_topology(meta.annotations)))
+
+
+_CENSUS = Census(_locate)
+
+
+class JobSetAdapter(WorkloadAdapter):
+    source = "jobset"
+    kinds = (JOB_SETS, JOBS, *GROUP_KINDS, PRIORITY_CLASSES)
+
+    def read(self, pod: Pod, shape: PodShape, lookup: Lookup) -> Reading | None:
+        meta = pod.metadata
+        if NAME not in meta.labels:
+            return None
+        owner, jobset = _find_jobset(meta, lookup)
+        jobs = {each.name: each for each in jobset.spec.replicated_jobs}
+        own = jobs.get(meta.labels.get(REPLICATED_JOB, ""))
+        if own is None:
+            raise PodProblem(f"its label {REPLICATED_JOB} names no part of the JobSet {owner.name}")
+        stage = {
+            name: late
+            for name, late in _stage_of(own.name, jobset.spec).items()
+            if joins_gang(jobs[name].pods, own.pods, pod, lookup)
+        }
+        named = {group_named_by(jobs[name].pods.metadata) for name in stage}
+        if len(named) > 1 and group_named_by(meta):
+            return None  # the user has cut it into PodGroups
+        if len(named) > 1:
+            stage = {k: v for k, v in stage.items() if not group_named_by(jobs[k].pods.metadata)}
+        group = group_of(meta, owner, lookup)
+        siblings = Siblings(_CENSUS, pod, lookup)
+        done = siblings.succeeded(jobset.metadata)
+        roles = [
+            each
+            for name, late in stage.items()
+            for each in _roles(jobset, jobs[name], late, done, lookup)
+        ]
+        minimum = group.spec.min_member if group else 0
+        succeeded = sum(n for each, n in done.items() if each.role.partition(".")[0] in stage)
+        needed = minimum - succeeded if minimum else None
+        sets = pod_sets([role for role, _ in roles], needed, siblings)
+        placed = [(each, topology) for each, (_, topology) in zip(sets, roles, strict=True)]
+        root = Group(
+            sets=tuple(each for each, topology in placed if not topology),
+            groups=tuple(Group((each,), within_label=label) for each, label in placed if label),
+        )
+        topology = _exclusive_topology(jobset, own)
+        if topology and JOB_KEY in meta.labels:
+            shape = _exclusive(shape, topology, meta.labels[JOB_KEY])
+        first = next(iter(stage))
+        deadlines = [jobs[name].template.spec.active_deadline_seconds or 0 for name in stage]
+        return Reading(
+            name=owner.name if first == next(iter(jobs)) else f"{owner.name}.{first}",
+            generation=f"{jobset.metadata.uid}/{meta.labels.get(ATTEMPT, '0')}",
+            root=root,
+            set_name=_role(meta, bool(topology)),
+            siblings=siblings,
+            defaults=Defaults(
+                metas=(*(each.pods.metadata for each in jobs.values()), jobset.metadata),
+                priority_class=group.spec.priority_class_name if group else "",
+                deadline_seconds=max(deadlines) if all(deadlines) else None,
+            ),
+            shape=shape,
+        )
+
+
+def _find_jobset(meta: Meta, lookup: Lookup) -> tuple[OwnerReference, JobSet]:
+    job = job_of(meta, lookup)
+    owner = controller(job.metadata, "jobset.x-k8s.io", "JobSet") if job else None
+    owner = owner or OwnerReference(kind="JobSet", name=meta.labels[NAME])
+    jobset = find(lookup, JOB_SETS, meta.namespace, owner)
+    require_active(owner, jobset.spec.suspend, jobset.status)
+    attempt = meta.labels.get(ATTEMPT, "")
+    if attempt.isdecimal() and int(attempt) < jobset.status.restarts:
+        raise NoWorkload(f"its JobSet {owner.name} has restarted since this pod was made")
+    return owner, jobset
+
+
+def _stage_of(own: str, spec: JobSetSpec) -> dict[str, bool]:
+    """The replicated Jobs that run together with `own`, and whether each is created late."""
+    ended_before: dict[str, frozenset[str]] = {}
+    late: dict[str, bool] = {}
+    previous: tuple[Dependency, ...] = ()
+    for job in spec.replicated_jobs:
+        # A dependency can only name an earlier Job.
+        needs = [each for each in (*job.depends_on, *previous) if each.name in ended_before]
+        ended = frozenset(each.name for each in needs if each.status == "Complete")
+        ended = ended_before[job.name] = ended.union(*(ended_before[each.name] for each in needs))
+        late[job.name] = any(ended_before[each.name] == ended for each in needs)
+        if spec.startup_policy.startup_policy_order == "InOrder":
+            previous = (Dependency(job.name),)
+    return {name: late[name] for name, ended in ended_before.items() if ended == ended_before[own]}
+
+
+def _roles(
+    jobset: JobSet, job: ReplicatedJob, late: bool, done: Mapping[Success, int], lookup: Lookup
+) -> Iterator[tuple[Role, str]]:
+    """Each role, with the node label of the domain that it has to itself."""
+    meta, spec = jobset.metadata, job.template.spec
+    if job.replicas > MAX_GANG_PODS:
+        raise PodProblem(f"its JobSet has {job.replicas:,} Jobs; the limit is {MAX_GANG_PODS:,}")
+    completions = spec.parallelism if spec.completions is None else spec.completions
+    at_once = min(spec.parallelism, completions)
+
+    def left(role: str, jobs: int) -> int:
+        by_job: dict[str, int] = {}
+        for each, count in done.items():
+            if each.role == role:
+                by_job[each.owner_uid] = by_job.get(each.owner_uid, 0) + count
+        begun = sum(max(0, min(at_once, completions - count)) for count in by_job.values())
+        return begun + max(0, jobs - len(by_job)) * at_once
+
+    labels = {NAME: meta.name, REPLICATED_JOB: job.name}
+    topology = _exclusive_topology(jobset, job)
+    declared = declare(job.pods, meta.namespace, labels, lookup) if late or topology else None
+    if not (topology and declared):
+        # The status outlasts the pods of Jobs that have finished.
+        ended = sum(s.succeeded for s in jobset.status.replicated_jobs_status if s.name == job.name)
+        count = min(left(job.name, job.replicas), max(0, job.replicas - ended) * at_once)
+        yield Role(job.name, count, declared=declared), ""
+        return
+    # JobSet's webhook admits a Job's other pods only once its first pod is bound.
+    for index in range(job.replicas):
+        job_name = f"{meta.namespace}/{meta.name}-{job.name}-{index}"
+        key = hashlib.sha1(job_name.encode(), usedforsecurity=False).hexdigest()
+        own_labels = declared.labels | {JOB_INDEX: str(index), JOB_KEY: key}
+        apart = Declared(_exclusive(declared.shape, topology, key), own_labels)
+        role = f"{job.name}.{index}"
+        yield Role(role, left(role, 1), declared=apart), topology
+
+
+def _topology(annotations: Mapping[str, str]) -> str:
+    return "" if BY_NODE_SELECTOR in annotations else annotations.get(EXCLUSIVE, "")
+
+
+def _exclusive_topology(jobset: JobSet, job: ReplicatedJob) -> str:
+    return _topology(jobset.metadata.annotations | job.template.metadata.annotations)
+
+
+def _exclusive(shape: PodShape, topology: str, key: str) -> PodShape:
+    return kept_apart(shape, PeerTerm(topology, namespace_selector=()), JOB_KEY, key)

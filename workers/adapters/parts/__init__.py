@@ -1,0 +1,1 @@
+"""What the adapters of workload kinds are built from. Nothing here knows one kind's rules."""

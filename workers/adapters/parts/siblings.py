@@ -1,0 +1,94 @@
+"""What the other pods of a workload are doing."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum
+from typing import NamedTuple
+
+from workers.adapters.hived.spec import SPEC
+from workers.adapters.parts.terms import Terms, terms_of
+from workers.kube.objects import Meta, Pod
+from workers.watchers.seams import Lookup
+
+
+class Standing(Enum):
+    FREE = "free"  # running, or able to be bound
+    GATED = "gated"
+
+
+class Success(NamedTuple):
+    role: str
+    owner_uid: str
+    created: datetime | None
+
+
+@dataclass(frozen=True, eq=False)
+class Census:
+    """Sorts one kind's pods. `locate` gives a pod's workload and role, or None for a stranger."""
+
+    locate: Callable[[Meta], tuple[Hashable, str] | None]
+
+    def by_role(self, pod: Pod) -> tuple[Hashable, str] | None:
+        if not _is_live(pod) or not (place := self._place(pod)):
+            return None
+        standing = Standing.GATED if pod.spec.scheduling_gates else Standing.FREE
+        return (place[0], standing), place[1]
+
+    def by_terms(self, pod: Pod) -> tuple[Hashable, Terms] | None:
+        place = self._place(pod) if _is_live(pod) else None
+        return (place[0], terms_of(pod)) if place else None
+
+    def by_success(self, pod: Pod) -> tuple[Hashable, Success] | None:
+        if pod.status.phase != "Succeeded" or not (place := self._place(pod)):
+            return None
+        meta = pod.metadata
+        return place[0], Success(place[1], _owner_uid(meta), meta.creation_timestamp)
+
+    def _place(self, pod: Pod) -> tuple[Hashable, str] | None:
+        return None if SPEC in pod.metadata.annotations else self.locate(pod.metadata)
+
+
+class Siblings:
+    """The pods of one pod's workload, itself included. Read only what is needed: each reading
+    makes the pod depend on it."""
+
+    def __init__(self, census: Census, pod: Pod, lookup: Lookup) -> None:
+        self._census = census
+        self._pod = pod
+        self._lookup = lookup
+        place = census.locate(pod.metadata)
+        self._key = place[0] if place else None
+
+    def by_role(self, standing: Standing) -> Counter[str]:
+        return Counter(self._lookup.count(self._census.by_role, (self._key, standing)))
+
+    def terms(self) -> set[Terms]:
+        return {terms_of(self._pod), *self._lookup.distinct(self._census.by_terms, self._key)}
+
+    def succeeded(self, workload: Meta) -> Counter[Success]:
+        """Pods from before the workload belong to an earlier one of its name."""
+        owner, since = _owner_uid(self._pod.metadata), workload.creation_timestamp
+        return Counter(
+            {
+                each: count
+                for each, count in self._lookup.count(self._census.by_success, self._key).items()
+                if (owner and each.owner_uid == owner)
+                or not (since and each.created and each.created < since)
+            }
+        )
+
+    def succeeded_by_role(self, workload: Meta) -> Counter[str]:
+        roles: Counter[str] = Counter()
+        for each, count in self.succeeded(workload).items():
+            roles[each.role] += count
+        return roles
+
+
+def _is_live(pod: Pod) -> bool:
+    return not (pod.finished or pod.metadata.deletion_timestamp)
+
+
+def _owner_uid(meta: Meta) -> str:
+    return owner.uid if (owner := meta.controller) else ""

@@ -1,0 +1,110 @@
+"""A gang's team, user, rank and time limit, merged so that each of its pods reports the same."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from controlplane.config.model import PriorityClassRule
+from controlplane.gangs import GangSpec
+from controlplane.levels import LEVEL_WEIGHTS
+from workers.adapters.hived.fields import AnnotationError
+from workers.adapters.hived.spec import SPEC, read_request
+from workers.adapters.parts.priority import PRIORITY_CLASSES, rule_for
+from workers.adapters.plain import TEAM_LABEL, user_of
+from workers.kube.objects import Meta, Pod
+from workers.watchers.seams import Lookup, PodProblem
+
+
+class Terms(NamedTuple):
+    """What one pod says. An empty text is no opinion."""
+
+    team: str
+    user: str
+    priority_class: str
+    priority: int
+    may_preempt: bool
+    deadline_seconds: int | None
+
+
+class Defaults(NamedTuple):
+    """What the workload and its PodGroup say."""
+
+    metas: tuple[Meta, ...] = ()  # for the team and user, where no pod names one
+    priority_class: str = ""  # wins over the pods'
+    deadline_seconds: int | None = None
+
+
+def terms_of(pod: Pod) -> Terms:
+    spec = pod.spec
+    return Terms(
+        team=pod.metadata.labels.get(TEAM_LABEL, ""),
+        user=_named_user(pod.metadata),
+        priority_class=spec.priority_class_name,
+        priority=spec.priority,
+        may_preempt=spec.preemption_policy != "Never",
+        deadline_seconds=spec.active_deadline_seconds,
+    )
+
+
+def with_terms(gang: GangSpec, said: set[Terms], defaults: Defaults, lookup: Lookup) -> GangSpec:
+    """Raises PodProblem."""
+    teams = sorted({each.team for each in said} - {""})
+    if len(teams) > 1:
+        raise PodProblem(
+            f"the pods of {gang.name} name different virtual clusters ({', '.join(teams[:5])}) "
+            f"in the label {TEAM_LABEL}; a gang runs in one"
+        )
+    users = sorted(each.user for each in said)
+    rule, may_preempt = _rank(said, defaults.priority_class, lookup)
+    deadlines = [each.deadline_seconds or 0 for each in said]
+    limits = (max(deadlines) if all(deadlines) else None, defaults.deadline_seconds)
+    return replace(
+        gang,
+        team=_first(teams, map(_named_team, defaults.metas)) or gang.namespace,
+        user=_first(users, map(_named_user, defaults.metas)) or gang.namespace,
+        level=rule.level,
+        priority=rule.priority,
+        opportunistic=rule.opportunistic,
+        may_preempt=may_preempt,
+        max_runtime_seconds=min(filter(None, limits), default=None),
+        revisable=True,
+    )
+
+
+def _rank(said: set[Terms], class_name: str, lookup: Lookup) -> tuple[PriorityClassRule, bool]:
+    settings = lookup.settings
+    may_preempt = all(each.may_preempt for each in said)
+    if not class_name:
+        rules = (rule_for(each.priority_class, each.priority, settings) for each in said)
+        return max(rules, key=_height), may_preempt
+    found = lookup.get(PRIORITY_CLASSES, "", class_name)
+    if found is None and class_name not in settings.priority_classes:
+        raise PodProblem(f"waiting for the PriorityClass {class_name}, which its workload names")
+    rule = rule_for(class_name, found.value if found else 0, settings)
+    return rule, may_preempt and not (found and found.preemption_policy == "Never")
+
+
+def _height(rule: PriorityClassRule) -> tuple[bool, int, int]:
+    return (not rule.opportunistic, LEVEL_WEIGHTS[rule.level], rule.priority)
+
+
+def _first(*choices: Iterable[str]) -> str:
+    return next((text for texts in choices for text in texts if text), "")
+
+
+def _named_team(meta: Meta) -> str:
+    # A launcher without GPUs cannot have HiveD's annotation, though its workers do.
+    if SPEC in meta.annotations:
+        with suppress(AnnotationError):
+            return read_request(meta.annotations[SPEC]).team
+    return meta.labels.get(TEAM_LABEL, "")
+
+
+def _named_user(meta: Meta) -> str:
+    try:
+        user = user_of(meta)
+    except PodProblem:
+        return ""  # the pod that has it is told so
+    return "" if user == meta.namespace else user

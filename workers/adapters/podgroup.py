@@ -1,0 +1,81 @@
+"""Pods that name a PodGroup of Volcano or of scheduler-plugins."""
+
+from collections.abc import Hashable
+
+from controlplane.gangs import MAX_GANG_PODS, Group
+from controlplane.shapes import PodShape
+from workers.adapters.parts.adapter import Reading, WorkloadAdapter, alone
+from workers.adapters.parts.groups import GROUP_KINDS, PodGroupSpec, group_named_by, group_of
+from workers.adapters.parts.owners import JOBS, controller
+from workers.adapters.parts.priority import PRIORITY_CLASSES
+from workers.adapters.parts.roles import ANY_ROLE, Role, pod_sets
+from workers.adapters.parts.siblings import Census, Siblings
+from workers.adapters.parts.terms import Defaults
+from workers.kube.objects import Meta, Pod
+from workers.watchers.seams import Lookup, PodProblem
+
+TASK_KEY = "volcano.sh/task-spec"
+
+_SUBGROUPS_IGNORED = "the subGroupPolicy of its PodGroup is ignored; only the group's minimum holds"
+
+
+def _task(meta: Meta) -> str:
+    return meta.annotations.get(TASK_KEY) or meta.labels.get(TASK_KEY) or ANY_ROLE
+
+
+def _locate(meta: Meta) -> tuple[Hashable, str] | None:
+    named = group_named_by(meta)
+    return (named, _task(meta)) if named else None
+
+
+_CENSUS = Census(_locate)
+
+
+class PodGroupAdapter(WorkloadAdapter):
+    source = "podgroup"
+    kinds = (*GROUP_KINDS, JOBS, PRIORITY_CLASSES)
+
+    def read(self, pod: Pod, shape: PodShape, lookup: Lookup) -> Reading | None:
+        meta = pod.metadata
+        group = group_of(meta, meta.controller, lookup)
+        if group is None:
+            if pod.spec.scheduling_group:
+                raise PodProblem(
+                    "spec.schedulingGroup is not supported; use a PodGroup of Volcano or of "
+                    "scheduler-plugins, or an Indexed Job"
+                )
+            return None
+        spec = group.spec
+        defaults = Defaults((group.metadata,), spec.priority_class_name, _deadline(meta, lookup))
+        floors = _task_minima(spec)
+        if spec.min_member <= 1 and not floors:
+            return alone(pod, defaults)
+        siblings = Siblings(_CENSUS, pod, lookup)
+        done = siblings.succeeded_by_role(group.metadata)
+        roles = [Role(task, MAX_GANG_PODS, max(0, n - done[task])) for task, n in floors.items()]
+        if ANY_ROLE not in floors:
+            roles.append(Role(ANY_ROLE, MAX_GANG_PODS))
+        minimum = spec.min_member - done.total()
+        if minimum > MAX_GANG_PODS:
+            raise PodProblem(f"its PodGroup needs {minimum:,} pods; the limit is {MAX_GANG_PODS:,}")
+        return Reading(
+            name=group.metadata.name,
+            generation=(group.metadata.controller or group.metadata).uid,
+            root=Group(sets=tuple(pod_sets(roles, minimum, siblings))),
+            set_name=task if (task := _task(meta)) in floors else ANY_ROLE,
+            siblings=siblings,
+            defaults=defaults,
+            warnings=(_SUBGROUPS_IGNORED,) if spec.sub_group_policy else (),
+        )
+
+
+def _task_minima(spec: PodGroupSpec) -> dict[str, int]:
+    """Volcano ignores minima that add up to more than the group's."""
+    minima = {task: count for task, count in sorted(spec.min_task_member.items()) if count > 0}
+    return minima if sum(minima.values()) <= spec.min_member else {}
+
+
+def _deadline(meta: Meta, lookup: Lookup) -> int | None:
+    owner = controller(meta, "batch", "Job")
+    job = lookup.get(JOBS, meta.namespace, owner.name) if owner else None
+    return job.spec.active_deadline_seconds if job else None

@@ -1,0 +1,106 @@
+"""A PyTorchJob is one gang of all its replicas."""
+
+from collections.abc import Hashable
+
+import msgspec
+
+from controlplane.gangs import Group
+from controlplane.shapes import PodShape
+from workers.adapters.parts.adapter import Reading, WorkloadAdapter
+from workers.adapters.parts.groups import GROUP_KINDS, group_of
+from workers.adapters.parts.kubeflow import (
+    JOB_NAME,
+    OPERATOR_NAME,
+    REPLICA_TYPE,
+    ReplicaSpec,
+    RunPolicy,
+    defaults_of,
+    stated_minimum,
+)
+from workers.adapters.parts.owners import (
+    WorkloadStatus,
+    controller,
+    find,
+    require_active,
+    workload_kind,
+)
+from workers.adapters.parts.priority import PRIORITY_CLASSES
+from workers.adapters.parts.roles import Role, joins_gang, pod_sets
+from workers.adapters.parts.siblings import Census, Siblings
+from workers.kube.objects import Fields, Meta, Object, OwnerReference, Pod
+from workers.watchers.seams import Lookup, PodProblem
+
+WORKER = "worker"
+
+
+class ElasticPolicy(Fields):
+    min_replicas: int | None = None
+
+
+class PyTorchJobSpec(Fields):
+    pytorch_replica_specs: dict[str, ReplicaSpec] = {}
+    run_policy: RunPolicy = msgspec.field(default_factory=RunPolicy)
+    elastic_policy: ElasticPolicy = msgspec.field(default_factory=ElasticPolicy)
+
+
+class PyTorchJob(Object):
+    spec: PyTorchJobSpec = msgspec.field(default_factory=PyTorchJobSpec)
+    status: WorkloadStatus = msgspec.field(default_factory=WorkloadStatus)
+
+
+PYTORCH_JOBS = workload_kind("/apis/kubeflow.org/v1/pytorchjobs", PyTorchJob)
+
+
+def _owner(meta: Meta) -> OwnerReference | None:
+    if not meta.controller and meta.labels.get(OPERATOR_NAME) == "pytorchjob-controller":
+        return OwnerReference(kind="PyTorchJob", name=meta.labels.get(JOB_NAME, ""))
+    return controller(meta, "kubeflow.org", "PyTorchJob")
+
+
+def _role(meta: Meta) -> str:
+    return meta.labels.get(REPLICA_TYPE, WORKER).lower()
+
+
+def _locate(meta: Meta) -> tuple[Hashable, str] | None:
+    owner = _owner(meta)
+    return ((meta.namespace, owner.name, owner.uid), _role(meta)) if owner else None
+
+
+_CENSUS = Census(_locate)
+
+
+class PyTorchAdapter(WorkloadAdapter):
+    source = "pytorchjob"
+    kinds = (PYTORCH_JOBS, *GROUP_KINDS, PRIORITY_CLASSES)
+
+    def read(self, pod: Pod, shape: PodShape, lookup: Lookup) -> Reading | None:
+        meta = pod.metadata
+        owner = _owner(meta)
+        if owner is None:
+            return None
+        job = find(lookup, PYTORCH_JOBS, meta.namespace, owner)
+        policy = job.spec.run_policy
+        require_active(owner, policy.suspend, job.status)
+        group = group_of(meta, owner, lookup)
+        replicas = dict(sorted((k.lower(), v) for k, v in job.spec.pytorch_replica_specs.items()))
+        own = replicas.get(_role(meta))
+        if own is None:
+            raise PodProblem(f"its PyTorchJob {owner.name} has no {_role(meta)!r} replicas")
+        siblings = Siblings(_CENSUS, pod, lookup)
+        done = siblings.succeeded_by_role(job.metadata)
+        sizes = {
+            name: 1 if each.replicas is None else each.replicas
+            for name, each in replicas.items()
+            if joins_gang(each.template, own.template, pod, lookup)
+        }
+        roles = [
+            Role(name, max(0, size - done[name]), essential=name != WORKER)
+            for name, size in sizes.items()
+        ]
+        minimum = stated_minimum(policy, group)
+        if minimum is None and (fewest := job.spec.elastic_policy.min_replicas):
+            minimum = fewest + sum(size for name, size in sizes.items() if name != WORKER)
+        sets = pod_sets(roles, minimum and minimum - done.total(), siblings)
+        defaults = defaults_of(job.metadata, replicas, policy, group)
+        root = Group(sets=tuple(sets))
+        return Reading(owner.name, job.metadata.uid, root, _role(meta), siblings, defaults)

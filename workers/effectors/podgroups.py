@@ -1,0 +1,241 @@
+"""Writes the status of our PodGroups. Volcano's controllers create no pod until it is there."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+from msgspec.structs import replace
+
+from controlplane import events as e
+from controlplane.gangs import PodInfo
+from controlplane.reasons import Reason, Wait
+from workers.adapters.parts.groups import (
+    GROUP_KINDS,
+    VOLCANO,
+    GroupName,
+    PodGroup,
+    PodGroupStatus,
+    group_named_by,
+)
+from workers.effectors.context import Context
+from workers.effectors.kube_events import Notice
+from workers.effectors.notices import Notices
+from workers.effectors.pacing import Turns
+from workers.kube.cache import Kind
+from workers.kube.objects import Condition, OwnerReference, Pod
+from workers.kube.protocol import MERGE_PATCH, KubeError
+
+log = logging.getLogger(__name__)
+
+SETTLE_SECONDS = 0.1  # a gang's pods change together
+RETRY_SECONDS = 1.0
+RECHECK_SECONDS = 15.0  # for an owner that cannot be read, or that names another scheduler
+AT_ONCE = 8
+
+_NOT_ADMITTED = ("", "Pending")
+_SHORT_OF_PODS = (Reason.MISSING_PODS, Reason.GATED)
+
+
+class PodGroupStatuses:
+    def __init__(self, context: Context, turns: Turns, notices: Notices) -> None:
+        self._context = context
+        self._turns = turns
+        self._notices = notices
+        self._pods: dict[GroupName, dict[str, Pod]] = {}
+        self._written: dict[GroupName, PodGroupStatus] = {}
+        self._due: dict[GroupName, None] = {}
+        self._later: dict[GroupName, asyncio.TimerHandle] = {}
+        self._complaint = ""
+        self._work = asyncio.Event()
+
+    def committed(self, events: Sequence[e.Event]) -> None:
+        for event in events:
+            info = event.pod if isinstance(event, e.PodSeen) and event.pod.problem else None
+            if isinstance(event, e.GangWaited):
+                members = self._context.state.members.get(event.gang)
+                info = next((pod.info for pod in members.pods.values()), None) if members else None
+            if info and (pod := self._context.cached(info)):
+                self._want(group_named_by(pod.metadata))
+
+    async def run(self) -> None:
+        watchers = self._context.watchers
+        with ExitStack() as cleanup:
+            listeners: list[tuple[Any, Callable[[Any, Any], None]]] = [
+                (watchers.caches[kind], partial(self._group_changed, kind)) for kind in GROUP_KINDS
+            ]
+            for cache, listener in (*listeners, (watchers.pods, self._pod_changed)):
+                cache.listeners.append(listener)
+                cleanup.callback(cache.listeners.remove, listener)
+                for item in cache.objects.values():
+                    listener(None, item)
+            while True:
+                await self._work.wait()
+                await asyncio.sleep(SETTLE_SECONDS)
+                self._work.clear()
+                due, self._due = list(self._due), {}
+                for start in range(0, len(due), AT_ONCE):
+                    await self._turns.give_way()
+                    await asyncio.gather(*map(self._attempt, due[start : start + AT_ONCE]))
+
+    def _want(self, name: GroupName | None) -> None:
+        if name:
+            if timer := self._later.pop(name, None):
+                timer.cancel()
+            self._due[name] = None
+            self._work.set()
+
+    def _want_later(self, name: GroupName, seconds: float) -> None:
+        if name not in self._later:
+            self._later[name] = asyncio.get_running_loop().call_later(seconds, self._want, name)
+
+    def _group_changed(self, kind: Kind[Any], old: PodGroup | None, new: PodGroup | None) -> None:
+        if new:
+            self._want(GroupName(kind, *new.metadata.key))
+        elif old:
+            self._written.pop(GroupName(kind, *old.metadata.key), None)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old and (name := group_named_by(old.metadata)):
+            del self._pods[name][old.metadata.name]
+            if not self._pods[name]:
+                del self._pods[name]
+            self._want(name)
+        if new and (name := group_named_by(new.metadata)):
+            self._pods.setdefault(name, {})[new.metadata.name] = new
+            self._want(name)
+
+    async def _attempt(self, name: GroupName) -> None:
+        try:
+            await self._update(name)
+        except KubeError as error:
+            soon = error.transient or error.status == 409
+            self._want_later(name, RETRY_SECONDS if soon else RECHECK_SECONDS)
+            if not soon and error.status != 404 and self._complaint != str(error):
+                self._complaint = str(error)
+                log.warning("cannot keep the status of PodGroup %s: %s", name.name, error)
+        except Exception:
+            log.exception("the status of PodGroup %s could not be written", name.name)
+
+    async def _update(self, name: GroupName) -> None:
+        group = self._context.watchers.caches[name.kind].objects.get((name.namespace, name.name))
+        if group is None or not await self._is_ours(name, group):
+            return
+        pods = self._pods.get(name, {}).values()
+        if not pods and group.status.phase in ("Completed", "Finished", "Failed"):
+            return
+        wait = self._wait_of(pods)
+        volcano = name.kind is VOLCANO
+        minimum = max(1, group.spec.min_member)
+        status = _volcano_status(pods, minimum, wait) if volcano else _plugins_status(pods, minimum)
+        api_version = name.kind.path.removeprefix("/apis/").removesuffix("/podgroups")
+        if wait and wait.reason is not Reason.MISSING_PODS:
+            subject = PodInfo(group.metadata.uid, name.namespace, name.name)
+            about = (api_version, "PodGroup")
+            self._notices.post_once(
+                Notice(subject, "Unschedulable", "Scheduling", wait.message, True, about=about)
+            )
+        # A controller that keeps the status too is not argued with, unless it blocks the pods.
+        blocked = volcano and group.status.phase in _NOT_ADMITTED
+        if status == group.status or (status == self._written.get(name) and not blocked):
+            return
+        fields: dict[str, Any] = msgspec.structs.asdict(status)
+        since = {"lastTransitionTime": self._context.timestamp()}
+        fields["conditions"] = [msgspec.to_builtins(each) | since for each in status.conditions]
+        if not volcano:
+            del fields["conditions"]
+        path = f"/apis/{api_version}/namespaces/{name.namespace}/podgroups/{name.name}"
+        patch = {"metadata": {"uid": group.metadata.uid}, "status": fields}
+        await self._context.write(
+            "PATCH", path + ("" if volcano else "/status"), patch, MERGE_PATCH
+        )
+        self._written[name] = status
+
+    async def _is_ours(self, name: GroupName, group: PodGroup) -> bool:
+        feed = self._context.watchers.pod_feed
+        if name in self._pods:
+            return any(map(feed.is_ours, self._pods[name].values()))
+        if name in self._written:
+            return True
+        meta = group.metadata
+        owner = meta.controller or next(iter(meta.owner_references), None)
+        if not (owner and name.kind is VOLCANO and group.status.phase in _NOT_ADMITTED):
+            return False
+        spec = (await self._fetch(name.namespace, owner)).get("spec")
+        if any(each in feed.names for each in _scheduler_names(spec)):
+            return True
+        self._want_later(name, RECHECK_SECONDS)
+        return False
+
+    async def _fetch(self, namespace: str, owner: OwnerReference) -> dict[str, Any]:
+        """Any operator may own a group, so the kind's path is asked of the server."""
+        group, _, version = (quote(part, safe="") for part in owner.api_version.rpartition("/"))
+        root = f"/apis/{group}/{version}" if group else f"/api/{version}"
+        served = msgspec.json.decode(await self._context.kube.request("GET", root))
+        for each in served.get("resources", ()):
+            if each["kind"] == owner.kind and "/" not in each["name"]:
+                path = f"{root}/namespaces/{namespace}/{each['name']}/{quote(owner.name, safe='')}"
+                return msgspec.json.decode(await self._context.kube.request("GET", path), type=dict)
+        return {}
+
+    def _wait_of(self, pods: Collection[Pod]) -> Wait | None:
+        state = self._context.state
+        for pod in pods:
+            known = state.pods.get(pod.metadata.uid)
+            if known is None or known.info.node:
+                continue
+            if known.info.problem:
+                return Wait(Reason.INVALID, known.info.problem)
+            if known.gang and (wait := state.gangs[known.gang].wait):
+                return wait
+        return None
+
+
+def _scheduler_names(value: object) -> Iterator[str]:
+    """Volcano's Job names its scheduler in its spec, and other kinds in their pod templates."""
+    pending = [value]
+    while pending:
+        match pending.pop():
+            case dict() as fields:
+                if isinstance(name := fields.get("schedulerName"), str):
+                    yield name
+                pending += fields.values()
+            case list() as items:
+                pending += items
+
+
+def _counters(pods: Collection[Pod]) -> PodGroupStatus:
+    phases = Counter(pod.status.phase for pod in pods)
+    return PodGroupStatus("", phases["Running"], phases["Succeeded"], phases["Failed"])
+
+
+def _volcano_status(pods: Collection[Pod], minimum: int, wait: Wait | None) -> PodGroupStatus:
+    if sum(bool(pod.spec.node_name) or pod.finished for pod in pods) >= minimum:
+        phase = "Completed" if all(pod.finished for pod in pods) else "Running"
+        scheduled = Condition("Scheduled", "True", "MinimumBound", "the group has its minimum")
+        return replace(_counters(pods), phase=phase, conditions=(scheduled,))
+    conditions: tuple[Condition, ...] = ()
+    if wait:
+        reason = "NotEnoughTasks" if wait.reason in _SHORT_OF_PODS else "NotEnoughResources"
+        conditions = (Condition("Unschedulable", "True", reason, wait.message),)
+    # Pending pods hold nothing, so every group is admitted at once and waits as pods.
+    return replace(_counters(pods), phase="Inqueue", conditions=conditions)
+
+
+def _plugins_status(pods: Collection[Pod], minimum: int) -> PodGroupStatus:
+    counted = _counters(pods)
+    started = counted.running + counted.succeeded
+    if counted.succeeded >= minimum:
+        phase = "Finished"
+    elif counted.failed and counted.failed + started >= minimum > started:
+        phase = "Failed"
+    elif started >= minimum:
+        phase = "Running"
+    else:
+        phase = "Scheduling" if len(pods) >= minimum else "Pending"
+    return replace(counted, phase=phase)

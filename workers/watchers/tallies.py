@@ -1,0 +1,36 @@
+"""Running counts of pods, so that describing one pod never scans its siblings."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from typing import Generic
+
+from workers.kube.objects import Pod
+from workers.watchers.seams import Sorter, V
+
+
+class Tally(Generic[V]):
+    """For each key that the sorter gives, how many pods have each value."""
+
+    def __init__(self, sorter: Sorter[V], pods: Iterable[Pod]) -> None:
+        self.counts: dict[Hashable, Counter[V]] = {}
+        self._sorter = sorter
+        for pod in pods:
+            self.change(None, pod)
+
+    def change(self, old: Pod | None, new: Pod | None) -> list[tuple[Hashable, bool]]:
+        """The keys whose counts changed, each with whether a value came or went."""
+        before = self._sorter(old) if old else None
+        after = self._sorter(new) if new else None
+        if before == after:
+            return []
+        return [self._add(*entry, step) for entry, step in ((before, -1), (after, 1)) if entry]
+
+    def _add(self, key: Hashable, value: V, step: int) -> tuple[Hashable, bool]:
+        counts = self.counts.setdefault(key, Counter())
+        is_new = value not in counts
+        counts[value] += step
+        if not counts[value]:
+            del counts[value]
+            if not counts:
+                del self.counts[key]
+        return key, is_new or value not in counts
