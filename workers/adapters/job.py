@@ -21,7 +21,7 @@ def _locate(meta: Meta) -> tuple[Hashable, str] | None:
 _CENSUS = Census(_locate)
 
 
-class JobAdapter(WorkloadAdapter):
+class IndexedJobAdapter(WorkloadAdapter):
     source = "batch-job"
     kinds = (JOBS,)
 

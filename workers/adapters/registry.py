@@ -1,7 +1,7 @@
 """The adapters and refiners in use. The first adapter that knows a pod decides its gang."""
 
 from workers.adapters.hived.adapter import HivedAdapter
-from workers.adapters.job import JobAdapter
+from workers.adapters.job import IndexedJobAdapter
 from workers.adapters.jobset import JobSetAdapter
 from workers.adapters.lws import LwsAdapter
 from workers.adapters.mpi import MpiAdapter
@@ -20,7 +20,7 @@ ADAPTERS: tuple[Adapter, ...] = (
     PyTorchAdapter(),
     JobSetAdapter(),
     PodGroupAdapter(),  # before Jobs, since one PodGroup may span several
-    JobAdapter(),
+    IndexedJobAdapter(),
     PlainPodAdapter(),  # last: it takes any pod
 )
 
