@@ -74,6 +74,13 @@ class Spread(Record, frozen=True):
     honor_taints: bool = False
 
 
+class Attachment(Record, frozen=True):
+    """A CSI volume. A node takes only so many of each driver's, however many pods share them."""
+
+    driver: str
+    handle: str
+
+
 class PodShape(Record, frozen=True, cache_hash=True):
     cells: int = 0  # 0 for a pod without GPUs
     cell_type: str = ""  # a SKU or a larger type up to the node; empty means any one GPU
@@ -85,6 +92,8 @@ class PodShape(Record, frozen=True, cache_hash=True):
     affinity: tuple[PeerTerm, ...] = ()
     anti_affinity: tuple[PeerTerm, ...] = ()
     spread: tuple[Spread, ...] = ()
+    volumes: tuple[Attachment, ...] = ()
+    sole_claims: tuple[str, ...] = ()  # ReadWriteOncePod claims, in the pod's namespace
 
 
 class NodeInfo(Record, frozen=True):
@@ -96,3 +105,5 @@ class NodeInfo(Record, frozen=True):
     cordoned: bool = False
     bad_gpus: tuple[int, ...] = ()
     claimed_gpus: tuple[int, ...] = ()  # allocated through DRA by someone else
+    published_gpus: tuple[int, ...] = ()  # those that its ResourceSlices list
+    volume_limits: dict[str, int] = {}  # by CSI driver

@@ -6,6 +6,7 @@ pytest.register_assert_rewrite("tests.support")
 
 pytest_plugins = [
     "tests.support.databases",
+    "tests.support.differential",
     "tests.support.kubernetes",
     "tests.support.processes",
     "tests.support.proxy",

@@ -72,6 +72,12 @@ class Cells:
         """A node's bound units as of the last refresh, each with its pool and its lost GPUs."""
         return self._filed.get(host, [])
 
+    def lost_on(self, host: Host) -> int:
+        """The same as `host.lost` after a refresh, which would cost more."""
+        if host.machine.name in self._machines.changed:
+            return host.lost_now(bad_gpus(host.machine, self.hosts[host.machine.name]))
+        return host.lost
+
     def refresh(self) -> None:
         stale: set[Host] = set()
         for name in self._machines.changed:
@@ -79,7 +85,7 @@ class Cells:
             bad = bad_gpus(self._machines[name], hosts) if hosts else ()
             for host in hosts:
                 lost, lent = host.lost, host.lent
-                host.survey(host.mask_of(bad))
+                host.survey(bad)
                 stale.add(host)
                 if cell := self.unowned[host.chain.name].recount(host, lost, lent):
                     stale.update(host.chain.hosts_in(cell))
@@ -126,6 +132,8 @@ def bad_gpus(machine: Machine, hosts: list[Host]) -> Sequence[int]:
     gpus = hosts[0].gpus if len(hosts) == 1 else [gpu for host in hosts for gpu in host.gpus]
     if info is None or not machine.healthy:
         return gpus
+    if info.published_gpus and (absent := [g for g in gpus if g not in info.published_gpus]):
+        return [*info.bad_gpus, *absent]  # a DRA driver withdraws a GPU that it cannot hand out
     listed = info.allocatable.get(GPU_RESOURCE, len(gpus))
     if listed >= len(gpus):
         return info.bad_gpus

@@ -27,6 +27,7 @@ def footprint(shape: PodShape) -> tuple[tuple[str, int], ...]:
         amounts += [(without_gpus(name), amount) for name, amount in shape.requests]
     for port in shape.ports:
         amounts += [(port_name(port.protocol, port.port, ip), 1) for ip in (port.ip, "*")]
+    amounts += [(volume_name(each.driver, each.handle), 1) for each in shape.volumes]
     return tuple(amounts)
 
 
@@ -40,6 +41,11 @@ def without_gpus(resource: str) -> str:
 
 def port_name(protocol: str, port: int, ip: str) -> str:
     return f"(port {port}/{protocol} on {ip})"
+
+
+def volume_name(driver: str, handle: str) -> str:
+    """With an empty handle, the start of the name of each of the driver's volumes."""
+    return f"(volume of {driver}) {handle}"
 
 
 def add_to(totals: Totals, shape: PodShape, sign: int = 1) -> None:

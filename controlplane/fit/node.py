@@ -10,9 +10,11 @@ from controlplane.cells.nodes import (
     Totals,
     port_name,
     uses_device_plugin,
+    volume_name,
 )
+from controlplane.config.model import Delivery
 from controlplane.fit.selectors import admits, tolerates
-from controlplane.shapes import PodShape, Taint
+from controlplane.shapes import NodeInfo, PodShape, Taint
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 _ANY_ADDRESS = "0.0.0.0"
@@ -30,6 +32,9 @@ class Misfit:
         return self.rule.format(self.subject)
 
 
+_STEERED_GPUS = Misfit("in use by pods that get GPUs by annotation or DRA")
+
+
 def node_misfit(shape: PodShape, machine: Machine) -> Misfit | None:
     """What rules the node out whoever else is on it."""
     info = machine.info
@@ -43,6 +48,10 @@ def node_misfit(shape: PodShape, machine: Machine) -> Misfit | None:
     for rule in shape.node_rules:
         if not admits(rule, info):
             return Misfit("no match for the pod's {}", rule.source)
+    if shape.delivery is Delivery.DRA and shape.cells and not info.published_gpus:
+        return Misfit("no GPUs in any ResourceSlice")
+    if info.claimed_gpus and uses_device_plugin(shape):
+        return _STEERED_GPUS
     return None
 
 
@@ -53,11 +62,25 @@ def room_misfit(shape: PodShape, machine: Machine, used: Totals, planned: Totals
     for name, amount in shape.requests:
         if amount + used.get(name, 0) + planned.get(name, 0) > allocatable.get(name, 0):
             return Misfit("not enough {}", name)
-    if "pods" in allocatable and used.get("pods", 0) + planned.get("pods", 0) >= allocatable["pods"]:
+    if (
+        "pods" in allocatable
+        and used.get("pods", 0) + planned.get("pods", 0) >= allocatable["pods"]
+    ):
         return Misfit("no room for another {}", "pod")
     for name, misfit in clashes(shape):
         if used.get(name, 0) + planned.get(name, 0) > 0:
             return misfit
+    return _volume_misfit(shape, machine.info, used, planned) if shape.volumes else None
+
+
+def _volume_misfit(shape: PodShape, info: NodeInfo, used: Totals, planned: Totals) -> Misfit | None:
+    for driver, limit in info.volume_limits.items():
+        own = {volume_name(driver, each.handle) for each in shape.volumes if each.driver == driver}
+        prefix = volume_name(driver, "")
+        names = (name for name in (*used, *planned) if own and name.startswith(prefix))
+        attached = {name for name in names if used.get(name, 0) + planned.get(name, 0) > 0}
+        if own - attached and len(own | attached) > limit:
+            return Misfit("no room for another volume of {}", driver)
     return None
 
 
@@ -67,7 +90,7 @@ def clashes(shape: PodShape) -> tuple[tuple[str, Misfit], ...]:
     found = []
     # The device plugin does not know which GPUs we hand out, so the two could share one.
     if uses_device_plugin(shape):
-        found.append((STEERED_PODS, Misfit("in use by pods that get GPUs by annotation or DRA")))
+        found.append((STEERED_PODS, _STEERED_GPUS))
     elif shape.cells:
         found.append((PLUGIN_PODS, Misfit("in use by pods that get GPUs from the device plugin")))
     for port in shape.ports:

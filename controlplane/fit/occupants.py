@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from controlplane.cells.nodes import is_draining
+from controlplane.cells.nodes import Machine, is_draining
+from controlplane.fit.member import Member
 from controlplane.records import Pod, Slot, SlotKey
 from controlplane.shapes import NodeInfo, PeerTerm
 from controlplane.state import State
@@ -19,6 +20,13 @@ class Occupant(NamedTuple):
     terminating: bool = False
     standby: bool = False  # it keeps its rivals out, but nothing runs there yet
     gives_way: bool = False  # to a guaranteed pod
+    sole_claims: tuple[str, ...] = ()
+
+
+def planned(member: Member, machine: Machine) -> Occupant:
+    assert machine.info
+    claims = member.shape.sole_claims if member.pod else ()
+    return Occupant(member.namespace, member.labels, machine.info, sole_claims=claims)
 
 
 class Occupants:
@@ -59,9 +67,16 @@ class Occupants:
                 self._set_labels[slot.gang] = {s.name: s.labels for s in spec.root.all_sets()}
             labels = self._set_labels[slot.gang].get(slot.set_name, {})
             namespace, terminating = spec.namespace, False
-        terms = slot.shape.anti_affinity
         return Occupant(
-            namespace, labels, node, terms, slot, terminating, slot.standby, slot.borrowed
+            namespace,
+            labels,
+            node,
+            slot.shape.anti_affinity,
+            slot,
+            terminating=terminating,
+            standby=slot.standby,
+            gives_way=slot.borrowed,
+            sole_claims=slot.shape.sole_claims if slot.pod else (),
         )
 
 
@@ -75,4 +90,5 @@ def _of_pod(pod: Pod, node: NodeInfo) -> Occupant:
         pod,
         terminating=info.terminating or pod.eviction is not None,
         gives_way=is_draining(pod),
+        sole_claims=info.shape.sole_claims,
     )

@@ -1,4 +1,4 @@
-"""The rules between pods: affinity, anti-affinity in both directions, and topology spread."""
+"""The rules between pods: affinity, anti-affinity both ways, spread, and claims for one pod."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,9 +7,9 @@ from functools import cached_property
 from controlplane.cells.nodes import Machine
 from controlplane.fit.member import Member
 from controlplane.fit.node import Misfit
-from controlplane.fit.occupants import Occupant, Occupants
+from controlplane.fit.occupants import Occupant, Occupants, planned
 from controlplane.fit.selectors import selects
-from controlplane.fit.tallies import Companions, Rivals, Skew, Tally, term_selects
+from controlplane.fit.tallies import Companions, Rivals, Skew, SoleClaims, Tally, term_selects
 from controlplane.records import Pod, Slot, SlotKey
 from controlplane.shapes import PeerTerm, PodShape
 from controlplane.state import State
@@ -46,7 +46,7 @@ class Peers:
     def concerns(self, member: Member) -> bool:
         """Whether any rule bears on the member, given those that are planned so far."""
         shape = member.shape
-        if shape.affinity or shape.anti_affinity or shape.spread:
+        if shape.affinity or shape.anti_affinity or shape.spread or shape.sole_claims:
             return True
         return bool(self._barred_domains(member)) or any(
             self._selects(term, member) for term in self._planned_terms
@@ -55,6 +55,8 @@ class Peers:
     def misfit(self, member: Member, machine: Machine) -> Misfit | None:
         assert machine.info
         shape, labels = member.shape, machine.info.labels
+        if shape.sole_claims and (claim := self._sole_claims.taken_from(member)):
+            return _misfit("another pod uses the ReadWriteOncePod claim {}", claim)
         for skew in self._skews_of(member) if shape.spread else ():
             if not skew.allows(member.labels, labels):
                 return _misfit("no match for the pod's topology spread over {}", skew.key)
@@ -111,20 +113,24 @@ class Peers:
                 if not counts:
                     del self._planned_terms[term]
         if self._tallies:
-            occupant = Occupant(member.namespace, member.labels, machine.info)
+            occupant = planned(member, machine)
             for tally in self._tallies:
                 tally.count(occupant, sign)
 
     def _everyone(self) -> Iterator[Occupant]:
         yield from self._occupants.all
         for member, machine in self._planned:
-            assert machine.info
-            yield Occupant(member.namespace, member.labels, machine.info)
+            yield planned(member, machine)
 
     def _start(self, tally: Tally) -> None:
         for occupant in self._everyone():
             tally.count(occupant, +1)
         self._tallies.append(tally)
+
+    @cached_property
+    def _sole_claims(self) -> SoleClaims:
+        self._start(claims := SoleClaims())
+        return claims
 
     def _companions_of(self, shape: PodShape) -> Companions:
         terms = shape.affinity
@@ -182,8 +188,8 @@ class Peers:
         return self._barred[identity]
 
 
-def _misfit(rule: str, topology_key: str) -> Misfit:
-    return Misfit(rule, topology_key, between_pods=True)
+def _misfit(rule: str, subject: str) -> Misfit:
+    return Misfit(rule, subject, between_pods=True)
 
 
 def placement_order(members: Sequence[Member]) -> list[Member]:

@@ -118,4 +118,19 @@ def _counts_on(node: NodeInfo, spread: Spread, shape: PodShape) -> bool:
     return not spread.honor_taints or all(tolerates(shape.tolerations, t) for t in node.taints)
 
 
-Tally = Companions | Rivals | Skew
+class SoleClaims:
+    """The ReadWriteOncePod claims that are in use, on whichever node."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[tuple[str, str]] = Counter()
+
+    def count(self, pod: Occupant, sign: int) -> None:
+        for claim in pod.sole_claims:
+            self._counts[pod.namespace, claim] += sign
+
+    def taken_from(self, member: Member) -> str:
+        claims = member.shape.sole_claims
+        return next((claim for claim in claims if self._counts[member.namespace, claim]), "")
+
+
+Tally = Companions | Rivals | Skew | SoleClaims

@@ -10,10 +10,12 @@ from workers.adapters.podgroup import PodGroupAdapter
 from workers.adapters.priority import PriorityRefiner
 from workers.adapters.pytorch import PyTorchAdapter
 from workers.devices.claims import DeviceRefiner
+from workers.jobs.adapter import JobPodAdapter
 from workers.volumes.claims import VolumeRefiner
 from workers.watchers.seams import Adapter, Refiner
 
 ADAPTERS: tuple[Adapter, ...] = (
+    JobPodAdapter(),  # first: nothing in a template may move a job's pod to another gang
     HivedAdapter(),
     LwsAdapter(),
     MpiAdapter(),

@@ -2,8 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
-import msgspec
-
 from controlplane import events as e
 from controlplane.effects import Bind, effect_for
 from controlplane.gangs import Seat
@@ -18,7 +16,7 @@ from workers.adapters.hived.bind_info import (
 from workers.effectors.context import Context
 from workers.effectors.notices import Notices
 from workers.effectors.pacing import NotYet, Outdated, Turns
-from workers.kube.objects import Pod, pod_path
+from workers.kube.objects import pod_path
 from workers.kube.protocol import NO_ANSWER, KubeError
 
 MAX_WRITERS = 256
@@ -80,7 +78,7 @@ class Binder:
             # A repeat of a bind whose answer was lost gets 409 too.
             if error.status not in (404, 409):
                 raise
-            pod = await self._read(path)
+            pod = await self._context.read_pod(info.namespace, info.name)
             if pod is None or pod.metadata.uid != info.uid or pod.metadata.deletion_timestamp:
                 return
             if not pod.spec.node_name:
@@ -88,14 +86,6 @@ class Binder:
             if pod.spec.node_name != node:
                 return  # the watch will tell the core
         self._notices.scheduled(info, bind.slot)
-
-    async def _read(self, path: str) -> Pod | None:
-        try:
-            return msgspec.json.decode(await self._context.kube.request("GET", path), type=Pod)
-        except KubeError as error:
-            if error.status == 404:
-                return None
-            raise
 
     def _annotate(self, bind: Bind) -> dict[str, str]:
         slot = bind.slot

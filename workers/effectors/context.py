@@ -3,13 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Protocol
+from typing import Any, Protocol
+
+import msgspec
 
 from controlplane.events import Event
 from controlplane.gangs import PodInfo
 from controlplane.state import State
-from workers.kube.objects import Pod
-from workers.kube.protocol import JSON, NO_ANSWER, Kube, KubeError
+from workers.kube.cache import Kind, T
+from workers.kube.objects import Pod, pod_path
+from workers.kube.protocol import JSON, MERGE_PATCH, NO_ANSWER, Kube, KubeError
 from workers.watchers.cluster import Watchers
 
 
@@ -29,6 +32,25 @@ class Context:
         if not self.holds_lease():
             raise KubeError(NO_ANSWER, "this replica does not hold the lease")
         return await self.kube.request(method, path, body, content_type)
+
+    async def patch(self, kind: Kind[T], item: T, body: dict[str, Any], part: str = "") -> bytes:
+        """A merge patch that gets 409 unless the object is still as `item` shows it."""
+        meta = item.metadata
+        group, _, plural = kind.path.rpartition("/")
+        scope = f"/namespaces/{meta.namespace}" if meta.namespace else ""
+        metadata = {**body.get("metadata", {}), "resourceVersion": meta.resource_version}
+        path = f"{group}{scope}/{plural}/{meta.name}{part}"
+        return await self.write("PATCH", path, {**body, "metadata": metadata}, MERGE_PATCH)
+
+    async def read_pod(self, namespace: str, name: str) -> Pod | None:
+        """From the API server, for when the cache may lag."""
+        try:
+            answer = await self.kube.request("GET", pod_path(namespace, name))
+        except KubeError as error:
+            if error.status == 404:
+                return None
+            raise
+        return msgspec.json.decode(answer, type=Pod)
 
     def cached(self, info: PodInfo) -> Pod | None:
         pod = self.watchers.pods.objects.get((info.namespace, info.name))

@@ -13,11 +13,12 @@ from workers.effectors.evictor import Evictor
 from workers.effectors.notices import Notices
 from workers.effectors.pacing import Errands, Turns
 from workers.effectors.podgroups import PodGroupStatuses
+from workers.jobs.effector import JobEffector
 from workers.kube.protocol import Kube
 from workers.watchers.cluster import Watchers
 
 # Effectors of things other than a pod's binding, eviction and condition.
-EFFECTORS: tuple[Callable[[Context, Turns, Notices], Effector], ...] = (PodGroupStatuses,)
+EFFECTORS: tuple[Callable[[Context, Turns, Notices], Effector], ...] = (JobEffector, PodGroupStatuses,)
 
 
 class Effectors:

@@ -219,14 +219,26 @@ class PodTemplate(Object):
     spec: PodSpec = msgspec.field(default_factory=PodSpec)
 
 
+class Termination(Fields):
+    exit_code: int = 0
+    reason: str = ""
+
+
+class ContainerState(Fields):
+    terminated: Termination | None = None
+
+
 class ContainerStatus(Fields):
     name: str = ""
+    state: ContainerState | None = None
     resources: Resources | None = None
     allocated_resources: Quantities | None = None
 
 
 class PodStatus(Fields):
     phase: str = ""
+    reason: str = ""
+    message: str = ""
     conditions: tuple[Condition, ...] = ()
     nominated_node_name: str = ""
     container_statuses: tuple[ContainerStatus, ...] = ()

@@ -7,12 +7,14 @@ from controlplane import intake
 from controlplane.draft import Draft
 from controlplane.gangs import PodInfo
 from controlplane.state import State
+from workers.jobs.findings import Findings
 from workers.kube.cache import Key
 from workers.kube.objects import Node, Object, pod_path
 from workers.kube.protocol import Kube, KubeError
 from workers.watchers.feeds import Feed, ObjectFeed
 from workers.watchers.lookup import Caches
 from workers.watchers.names import SchedulerNames
+from workers.watchers.node_facts import NodeFacts
 from workers.watchers.nodes import NAMESPACES, NODES, node_info
 from workers.watchers.pod_feed import PodFeed
 from workers.watchers.pods import PODS
@@ -30,15 +32,21 @@ class Watchers:
         self.caches = caches = Caches(kube)
         self.pods = caches[PODS]
         self.pod_feed = PodFeed(caches, SchedulerNames(scheduler_names), wake)
+        self.findings = Findings(wake)
         self.reconciling = True
         self._kube = kube
+        nodes = ObjectFeed(
+            caches[NODES], wake, self._observe_node, lambda state: _keys(state.nodes)
+        )
+        self.node_facts = NodeFacts(caches, lambda name: nodes.touch(("", name)))
         # In this order: a pod is judged by the nodes and namespaces that came before it.
         self._feeds: list[Feed] = [
-            ObjectFeed(caches[NODES], wake, _observe_node, lambda state: _keys(state.nodes)),
+            nodes,
             ObjectFeed(
                 caches[NAMESPACES], wake, _observe_namespace, lambda state: _keys(state.namespaces)
             ),
             self.pod_feed,
+            self.findings,
         ]
 
     @property
@@ -82,6 +90,12 @@ class Watchers:
             self.reconciling = False
         return more
 
+    def _observe_node(self, draft: Draft, key: Key, node: Node | None) -> None:
+        if node:
+            intake.observe_node(draft, self.node_facts.complete(node_info(node)))
+        else:
+            intake.observe_node_gone(draft, key[1])
+
     async def _is_gone(self, pod: PodInfo) -> bool:
         try:
             await self._kube.request("GET", pod_path(pod.namespace, pod.name))
@@ -92,13 +106,6 @@ class Watchers:
 
 def _keys(names: Iterable[str]) -> list[Key]:
     return [("", name) for name in names]
-
-
-def _observe_node(draft: Draft, key: Key, node: Node | None) -> None:
-    if node:
-        intake.observe_node(draft, node_info(node))
-    else:
-        intake.observe_node_gone(draft, key[1])
 
 
 def _observe_namespace(draft: Draft, key: Key, namespace: Object | None) -> None:

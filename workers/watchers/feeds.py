@@ -59,10 +59,14 @@ class ObjectFeed(Generic[T]):
                 self._observe(draft, key, self._cache.objects.get(key))
         return bool(self._queue)
 
-    def _changed(self, old: T | None, new: T | None) -> None:
-        if self._queue is not None and (changed := new or old):
-            self._queue[changed.metadata.key] = None
+    def touch(self, key: Key) -> None:
+        if self._queue is not None:
+            self._queue[key] = None
             self._wake()
+
+    def _changed(self, old: T | None, new: T | None) -> None:
+        if changed := new or old:
+            self.touch(changed.metadata.key)
 
 
 def take(queue: dict[K, V], limit: int) -> list[tuple[K, V]]:

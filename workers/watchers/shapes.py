@@ -65,6 +65,10 @@ def node_rule(selector: NodeSelector, source: str) -> NodeRule:
     return NodeRule(tuple(terms), source)
 
 
+def by_name(operator: str, nodes: tuple[str, ...]) -> NodeTerm:
+    return NodeTerm(fields=(Requirement("metadata.name", operator, nodes),))
+
+
 def _without_node(spec: PodSpec) -> bytes:
     return msgspec.json.encode(replace(spec, node_name=""))
 

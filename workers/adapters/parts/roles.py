@@ -9,7 +9,9 @@ from controlplane.gangs import MAX_GANG_PODS, PodSet
 from controlplane.shapes import PeerTerm, PodShape, Requirement
 from workers.adapters.hived.spec import SPEC
 from workers.adapters.parts.siblings import Siblings, Standing
+from workers.devices.claims import with_templated_gpus
 from workers.kube.objects import Pod, PodTemplate
+from workers.volumes.claims import with_named_volumes
 from workers.watchers.seams import Lookup, PodProblem
 from workers.watchers.shapes import pod_shape
 
@@ -37,7 +39,9 @@ def declare(
     """`added_labels` are those that the operator will put on the pods. Raises PodProblem."""
     labels = {**template.metadata.labels, **added_labels}
     try:
-        return Declared(pod_shape(template.spec, namespace, labels), labels)
+        shape = pod_shape(template.spec, namespace, labels)
+        shape = with_named_volumes(shape, template.spec, namespace, lookup)
+        return Declared(with_templated_gpus(shape, template.spec, namespace, lookup), labels)
     except PodProblem as error:
         raise PodProblem(f"in the template of a later member, {error}") from None
 

@@ -1,0 +1,1 @@
+"""Dynamic resource allocation: GPUs that a pod asks for with a ResourceClaim."""

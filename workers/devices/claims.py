@@ -1,0 +1,218 @@
+"""A pod's ResourceClaims as GPUs that it wants and nodes that can give them."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from controlplane.config.model import Delivery
+from controlplane.shapes import GPU_RESOURCE, NodeRule, PodShape
+from workers.adapters.hived.bind_info import read_isolation
+from workers.devices.cel import UnsupportedSelector, compile_selector
+from workers.devices.inventory import Inventory
+from workers.devices.objects import (
+    CLAIMS,
+    CLASSES,
+    POD_KINDS,
+    SLICES,
+    TEMPLATES,
+    Claim,
+    ClaimSpec,
+    DeviceClass,
+    Slice,
+)
+from workers.kube.objects import Pod, PodSpec
+from workers.watchers.reader import Reader
+from workers.watchers.seams import Membership, PodProblem
+from workers.watchers.shapes import by_name, node_rule
+
+MAX_DEVICES_PER_CLAIM = 32  # Kubernetes stores no more in one allocation
+MAX_REMEMBERED_SELECTORS = 256
+
+
+class Want(NamedTuple):
+    """One request of a claim."""
+
+    name: str
+    gpus: int
+    device_class: DeviceClass
+    selectors: tuple[str, ...]  # the class's and the request's
+
+
+def usable_claims(pod: Pod, reader: Reader) -> list[Claim]:
+    """Raises PodProblem."""
+    made = {each.name: each.resource_claim_name for each in pod.status.resource_claim_statuses}
+    claims = {}
+    for entry in pod.spec.resource_claims:
+        if not (entry.resource_claim_name or entry.name in made):
+            raise PodProblem(
+                "no ResourceClaim has been made yet from the ResourceClaimTemplate "
+                f"{entry.resource_claim_template_name}"
+            )
+        name = entry.resource_claim_name or made[entry.name]
+        if not name:
+            continue  # the controller found that the pod needs none
+        claim = reader.get(CLAIMS, pod.metadata.namespace, name)
+        if claim is None or claim.metadata.deletion_timestamp:
+            state = "is being deleted" if claim else "does not exist"
+            raise PodProblem(f"the ResourceClaim {name} {state}")
+        owner = claim.metadata.controller
+        if not (entry.resource_claim_name or (owner and owner.uid == pod.metadata.uid)):
+            raise PodProblem(f"the ResourceClaim {name} was not made for this pod")
+        claims[name] = claim
+    return list(claims.values())
+
+
+def is_settled(claim: Claim, pod: Pod) -> bool:
+    """Whether it was allocated apart from this pod's cells, so that the pod can only join it."""
+    return claim.status.allocation is not None and not claim.is_held_by(pod.metadata.uid)
+
+
+def settled_rule(claim: Claim) -> NodeRule | None:
+    allocation = claim.status.allocation
+    if not (allocation and allocation.node_selector):
+        return None
+    rule = node_rule(allocation.node_selector, f"allocated ResourceClaim {claim.metadata.name}")
+    return replace(rule, from_claim=True)
+
+
+def wants_of(spec: ClaimSpec, subject: str, reader: Reader) -> list[Want]:
+    """Raises PodProblem, which begins with `subject`, for what cannot be evaluated."""
+
+    def refuse(form: str) -> PodProblem:
+        return PodProblem(f"the {subject} uses {form}, which Cellwright cannot evaluate")
+
+    if spec.devices.constraints:
+        raise refuse("constraints")
+    wants = []
+    for request in spec.devices.requests or ():
+        exact = request.exactly
+        if exact is None:
+            raise refuse("firstAvailable")
+        if exact.allocation_mode != "ExactCount":
+            raise refuse(f"the allocationMode {exact.allocation_mode}")
+        if exact.admin_access or exact.capacity:
+            raise refuse("adminAccess" if exact.admin_access else "a capacity request")
+        class_name = exact.device_class_name
+        device_class = reader.get(CLASSES, "", class_name)
+        if device_class is None:
+            raise PodProblem(f"the {subject} needs the DeviceClass {class_name}, which is missing")
+        inherited = [each.cel.expression for each in device_class.spec.selectors]
+        selectors = (*inherited, *(each.cel.expression for each in exact.selectors))
+        for selector in selectors:
+            try:
+                compile_selector(selector)
+            except UnsupportedSelector as error:
+                where = f" of the DeviceClass {class_name}" if selector in inherited else ""
+                raise refuse(f"a CEL selector{where} with {error}") from None
+        wants.append(Want(request.name, exact.count, device_class, selectors))
+    if sum(want.gpus for want in wants) > MAX_DEVICES_PER_CLAIM:
+        raise PodProblem(f"the {subject} asks for more than {MAX_DEVICES_PER_CLAIM} devices")
+    return wants
+
+
+def wants_of_claim(claim: Claim, reader: Reader) -> list[Want]:
+    return wants_of(claim.spec, f"ResourceClaim {claim.metadata.name}", reader)
+
+
+def with_templated_gpus(shape: PodShape, spec: PodSpec, namespace: str, reader: Reader) -> PodShape:
+    """A pod template's shape, with the GPUs of the claims that its pods will be given."""
+    gpus = 0
+    for entry in spec.resource_claims:
+        name = entry.resource_claim_template_name
+        if name and (template := reader.get(TEMPLATES, namespace, name)):
+            requests = template.spec.spec.devices.requests or ()
+            gpus += sum(each.exactly.count for each in requests if each.exactly)
+    return replace(shape, cells=gpus, delivery=Delivery.DRA) if gpus and not shape.cells else shape
+
+
+class _Survey(NamedTuple):
+    unfit: tuple[str, ...]  # nodes with a GPU that the selectors turn down
+    has_fit_node: bool
+    has_fit_gpu: bool
+
+
+class DeviceRefiner:
+    kinds = POD_KINDS
+
+    def __init__(self) -> None:
+        self._slices: list[Slice] = []
+        self._inventory = Inventory()
+        self._surveys: dict[tuple[str, ...], _Survey] = {}
+
+    def refine(self, pod: Pod, membership: Membership, reader: Reader) -> Membership:
+        shape = membership.shape
+        if not pod.spec.resource_claims:
+            return membership
+        if pod.spec.node_name:
+            # Its claims may be gone by now, but it holds the GPUs that it was bound with.
+            gpus = len(read_isolation(pod.metadata.annotations))
+            if gpus and not shape.cells:
+                shape = replace(shape, cells=gpus, delivery=Delivery.DRA)
+            return membership._replace(shape=shape)
+        gpus = 0
+        rules: list[NodeRule] = []
+        for claim in usable_claims(pod, reader):
+            if is_settled(claim, pod):
+                rules.extend(filter(None, [settled_rule(claim)]))
+            else:
+                wants = wants_of_claim(claim, reader)
+                gpus += sum(want.gpus for want in wants)
+                rules.extend(self._rules(wants, reader))
+        if gpus:
+            _check_one_way(shape, gpus)
+            shape = replace(shape, cells=gpus, delivery=Delivery.DRA)
+        return membership._replace(shape=replace(shape, node_rules=(*shape.node_rules, *rules)))
+
+    def _rules(self, wants: Iterable[Want], reader: Reader) -> Iterator[NodeRule]:
+        for want in wants:
+            survey = self._survey(want.selectors, reader)
+            if not survey.unfit:
+                continue
+            request = f"device request {want.name} (class {want.device_class.metadata.name})"
+            if survey.has_fit_node:
+                yield NodeRule((by_name("NotIn", survey.unfit),), request, from_claim=True)
+            elif survey.has_fit_gpu:
+                raise PodProblem(
+                    f"the selectors of the {request} match only some GPUs of a node, but cells "
+                    "decide which GPUs a pod gets: select by what all of a node's GPUs share"
+                )
+            else:
+                raise PodProblem(
+                    f"the selectors of the {request} match no GPU in any ResourceSlice, and "
+                    "Cellwright allocates whole GPUs only"
+                )
+
+    def _survey(self, selectors: tuple[str, ...], reader: Reader) -> _Survey:
+        self._catch_up(reader.all(SLICES))
+        if selectors not in self._surveys:
+            verdicts = {
+                node: {gpu.matches(selectors) for gpu in self._inventory.gpus(node).values()}
+                for node in self._inventory.nodes
+            }
+            if len(self._surveys) >= MAX_REMEMBERED_SELECTORS:
+                self._surveys.clear()
+            self._surveys[selectors] = _Survey(
+                unfit=tuple(node for node, found in verdicts.items() if False in found),
+                has_fit_node={True} in verdicts.values(),
+                has_fit_gpu=any(True in found for found in verdicts.values()),
+            )
+        return self._surveys[selectors]
+
+    def _catch_up(self, slices: list[Slice]) -> None:
+        if slices == self._slices:
+            return
+        before, after = ({id(each): each for each in some} for some in (self._slices, slices))
+        for gone in before.keys() - after.keys():
+            self._inventory.change(before[gone], None)
+        for added in after.keys() - before.keys():
+            self._inventory.change(None, after[added])
+        self._slices = slices
+        self._surveys.clear()
+
+
+def _check_one_way(shape: PodShape, gpus: int) -> None:
+    if GPU_RESOURCE in dict(shape.requests):
+        raise PodProblem(f"it asks for GPUs by a ResourceClaim and by {GPU_RESOURCE}: keep one")
+    if shape.cells not in (0, gpus):
+        raise PodProblem(f"its ResourceClaims ask for {gpus} GPUs, but its gang for {shape.cells}")

@@ -1,0 +1,175 @@
+"""The kinds of resource.k8s.io/v1, with the fields that scheduling reads."""
+
+from typing import Any, NamedTuple
+
+from msgspec import field
+
+from workers.kube.cache import Kind
+from workers.kube.objects import Fields, Meta, NodeSelector, Object, TaintOrToleration
+
+# The uid of the pod on whose cells we allocated a claim. It tells our allocations from others'.
+ALLOCATED_FOR = "cellwright.io/allocated-for"
+
+Json = dict[str, Any]
+
+
+class DeviceId(NamedTuple):
+    driver: str
+    pool: str
+    name: str
+
+
+class Attribute(Fields):
+    number: int | None = field(name="int", default=None)
+    flag: bool | None = field(name="bool", default=None)
+    string: str | None = None
+    version: str | None = None
+
+
+class DeviceCapacity(Fields):
+    value: str = "0"
+
+
+class Device(Fields):
+    name: str = ""
+    attributes: dict[str, Attribute] = {}
+    capacity: dict[str, DeviceCapacity] = {}
+    taints: tuple[TaintOrToleration, ...] = ()
+    binding_conditions: tuple[str, ...] = ()
+
+
+class Pool(Fields):
+    name: str = ""
+    generation: int = 0
+    resource_slice_count: int = 1
+
+
+class SliceSpec(Fields):
+    driver: str = ""
+    node_name: str = ""
+    pool: Pool = field(default_factory=Pool)
+    devices: tuple[Device, ...] = ()
+
+
+class Slice(Object):
+    spec: SliceSpec = field(default_factory=SliceSpec)
+
+
+class Cel(Fields):
+    expression: str = ""
+
+
+class DeviceSelector(Fields):
+    cel: Cel = field(default_factory=Cel)
+
+
+class ClassSpec(Fields):
+    selectors: tuple[DeviceSelector, ...] = ()
+    config: tuple[Json, ...] = ()
+
+
+class DeviceClass(Object):
+    spec: ClassSpec = field(default_factory=ClassSpec)
+
+
+class ExactRequest(Fields):
+    device_class_name: str = ""
+    allocation_mode: str = "ExactCount"
+    count: int = 1
+    selectors: tuple[DeviceSelector, ...] = ()
+    admin_access: bool = False
+    capacity: Json | None = None
+
+
+class Request(Fields):
+    name: str = ""
+    exactly: ExactRequest | None = None
+
+
+class DeviceRequests(Fields):
+    requests: tuple[Request, ...] | None = None
+    constraints: tuple[Json, ...] = ()
+    config: tuple[Json, ...] = ()
+
+
+class ClaimSpec(Fields):
+    devices: DeviceRequests = field(default_factory=DeviceRequests)
+
+
+class Result(Fields):
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+    admin_access: bool | None = None
+
+
+class Results(Fields):
+    results: tuple[Result, ...] = ()
+
+
+class Allocation(Fields):
+    devices: Results = field(default_factory=Results)
+    node_selector: NodeSelector | None = None
+
+
+class Consumer(Fields):
+    api_group: str = ""
+    resource: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class ClaimStatus(Fields):
+    allocation: Allocation | None = None
+    reserved_for: tuple[Consumer, ...] = ()
+
+
+class ClaimMeta(Meta):
+    finalizers: tuple[str, ...] = ()
+
+
+class Claim(Object):
+    metadata: ClaimMeta = field(default_factory=ClaimMeta)
+    spec: ClaimSpec = field(default_factory=ClaimSpec)
+    status: ClaimStatus = field(default_factory=ClaimStatus)
+
+    @property
+    def holder(self) -> Consumer | None:
+        """The pod whose slot accounts for the allocated GPUs, if we allocated them."""
+        uid = self.metadata.annotations.get(ALLOCATED_FOR)
+        return next((each for each in self.status.reserved_for if each.uid == uid), None)
+
+    @property
+    def devices(self) -> list[DeviceId]:
+        """Those that it keeps from other claims."""
+        results = self.status.allocation.devices.results if self.status.allocation else ()
+        return [DeviceId(r.driver, r.pool, r.device) for r in results if not r.admin_access]
+
+    def is_held_by(self, uid: str) -> bool:
+        return self.holder is not None and self.holder.uid == uid
+
+    def is_reserved_for(self, uid: str) -> bool:
+        return any(each.uid == uid for each in self.status.reserved_for)
+
+
+class TemplateSpec(Fields):
+    spec: ClaimSpec = field(default_factory=ClaimSpec)
+
+
+class ClaimTemplate(Object):
+    spec: TemplateSpec = field(default_factory=TemplateSpec)
+
+
+def _compact(item: Object) -> None:
+    mark = item.metadata.annotations.get(ALLOCATED_FOR)
+    item.metadata.annotations = {ALLOCATED_FOR: mark} if mark else {}
+
+
+_GROUP = "/apis/resource.k8s.io/v1"
+
+SLICES = Kind(f"{_GROUP}/resourceslices", Slice, optional=True, compact=_compact)
+CLASSES = Kind(f"{_GROUP}/deviceclasses", DeviceClass, optional=True, compact=_compact)
+CLAIMS = Kind(f"{_GROUP}/resourceclaims", Claim, optional=True, compact=_compact)
+TEMPLATES = Kind(f"{_GROUP}/resourceclaimtemplates", ClaimTemplate, optional=True, compact=_compact)
+
+POD_KINDS: tuple[Kind[Any], ...] = (SLICES, CLASSES, CLAIMS, TEMPLATES)

@@ -1,0 +1,142 @@
+"""Holds a gang's binds back until every member's volumes and devices are ready.
+
+A slow volume thus never leaves a gang half started. If the hold on the gang's place runs out
+first, nobody was bound: the gang is placed anew, and volumes that were made stay its own.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+
+from controlplane.effects import Bind, effect_for
+from controlplane.events import Event
+from controlplane.records import Gang
+from workers.devices.allocator import DeviceAllocator
+from workers.effectors.context import Context
+from workers.effectors.pacing import NotYet, Outdated, Turns
+from workers.kube.cache import T
+from workers.kube.objects import Pod
+from workers.kube.protocol import KubeError
+from workers.volumes.binder import VolumeBinder
+from workers.watchers.seams import PodProblem
+
+log = logging.getLogger(__name__)
+
+# Most claims are ready within these. Only a longer wait is shown on the pod.
+SHORT_PAUSES_SECONDS = (0.02, 0.04, 0.08, 0.16, 0.3)
+SWEEP_SECONDS = 0.5
+MAX_REMEMBERED_GANGS = 1024
+
+
+class Claims:
+    """A step before each bind, and an effector that undoes what the step leaves behind."""
+
+    def __init__(self, context: Context, turns: Turns) -> None:
+        self._context = context
+        self._turns = turns
+        self._volumes = VolumeBinder(context)
+        self._devices = DeviceAllocator(context)
+        # By gang and time of placement, a member that is not ready, or "" once all were.
+        self._laggards: dict[tuple[str, int], str] = {}
+        self._complaint = ""
+
+    async def before_bind(self, context: Context, bind: Bind) -> None:
+        pauses = iter(SHORT_PAUSES_SECONDS)
+        while awaited := await self._prepare(bind) or self._awaited_of_gang(bind.gang):
+            if (pause := next(pauses, None)) is None:
+                raise NotYet(awaited)
+            await asyncio.sleep(pause)
+            bind = self._renew(bind)
+
+    def _renew(self, bind: Bind) -> Bind:
+        now = effect_for(self._context.state, bind.pod.info.uid)
+        slot = bind.slot
+        if isinstance(now, Bind) and now.slot.node == slot.node and now.slot.gpus == slot.gpus:
+            return now
+        raise Outdated
+
+    def _claimant(self, bind: Bind) -> Pod | None:
+        pod = self._context.cached(bind.pod.info)
+        return pod if pod and (pod.spec.volumes or pod.spec.resource_claims) else None
+
+    async def _prepare(self, bind: Bind) -> str:
+        """Asks for what the pod's own claims lack, and returns what is still awaited."""
+        pod = self._claimant(bind)
+        if pod is None or not (awaited := self._awaited(pod, bind)):
+            return ""
+        try:
+            async with self._turns.take(bind.gang.id):
+                slot = self._renew(bind).slot
+                if node := self._context.state.nodes.get(slot.node):
+                    # Devices first: unlike a volume, they can be given back.
+                    await self._devices.prepare(pod, slot)
+                    await self._volumes.prepare(pod, node)
+        except PodProblem as problem:
+            return str(problem)
+        except KubeError as error:
+            if error.status not in (404, 409):  # these only mean that the cache lags
+                raise
+        return awaited
+
+    def _awaited(self, pod: Pod, bind: Bind) -> str:
+        node = self._context.state.nodes.get(bind.slot.node)
+        if node is None:
+            return "that node is gone"
+        try:
+            return self._devices.awaited(pod, bind.slot) or self._volumes.awaited(pod, node)
+        except PodProblem as problem:
+            return str(problem)
+
+    def _awaited_of_gang(self, gang: Gang) -> str:
+        members = self._context.state.members.get(gang.id)
+        if not (gang.run and members and len(members.seated) > 1):
+            return ""
+        key = (gang.id, gang.run.placed_ms)
+        laggard = self._laggards.get(key)
+        if laggard == "":
+            return ""
+        if laggard and (awaited := self._awaited_of_member(laggard)):
+            return awaited
+        awaited = laggard = ""
+        if not any(slot.used for slot in members.seated.values()):
+            for uid, slot in members.seated.items():
+                needed = slot.rank < gang.run.floor.get(slot.set_name, 0)
+                if needed and (awaited := self._awaited_of_member(uid)):
+                    laggard = uid
+                    break
+        self._laggards[key] = laggard
+        if len(self._laggards) > MAX_REMEMBERED_GANGS:
+            del self._laggards[next(iter(self._laggards))]
+        return awaited
+
+    def _awaited_of_member(self, uid: str) -> str:
+        bind = effect_for(self._context.state, uid)
+        if not (isinstance(bind, Bind) and (pod := self._claimant(bind))):
+            return ""
+        awaited = self._awaited(pod, bind)
+        return awaited and f"its gang waits for {pod.metadata.name}: {awaited}"
+
+    def committed(self, events: Sequence[Event]) -> None:
+        """Needs no hint: `run` looks at every claim."""
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(SWEEP_SECONDS)
+            devices, volumes = self._devices, self._volumes
+            try:
+                await asyncio.gather(
+                    *(self._tidy(devices.free, each) for each in devices.claims_to_free()),
+                    *(self._tidy(volumes.forget_failures, c) for c in volumes.failures_to_forget()),
+                )
+            except Exception:
+                log.exception("claims could not be tidied, and will be tried again")
+
+    async def _tidy(self, action: Callable[[T], Awaitable[None]], claim: T) -> None:
+        try:
+            async with self._turns.take(""):
+                await action(claim)
+        except KubeError as error:
+            expected = error.transient or error.status in (404, 409)
+            if not expected and self._complaint != str(error):
+                self._complaint = str(error)
+                log.warning("cannot tidy the claim %s: %s", "/".join(claim.metadata.key), error)
