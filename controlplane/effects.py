@@ -41,7 +41,8 @@ def effect_for(state: State, uid: str) -> Effect | None:
     if pod.info.node or pod.info.gates:
         return None
     if pod.info.problem:
-        return Explain(pod, Wait(Reason.INVALID, pod.info.problem))
+        early = pod.info.problem.lower().startswith("waiting for")
+        return Explain(pod, Wait(Reason.DEPENDENCY if early else Reason.INVALID, pod.info.problem))
     if not pod.gang:
         return None
     gang, slot = state.gangs[pod.gang], state.slot_of(pod)

@@ -1,19 +1,18 @@
 """Everything that the log can hold. A class's name and fields are its stored format."""
 
+from typing import get_args
+
 import msgspec
 
 from controlplane.config.model import Config
 from controlplane.gangs import GangSpec, PodInfo
+from controlplane.jobs.events import JobEvent
 from controlplane.reasons import Cause, Wait
-from controlplane.record import Record
+from controlplane.record import Happened, Record
 from controlplane.records import Reservation, Slot
 from controlplane.shapes import NodeInfo
 
 FORMAT_VERSION = 1
-
-
-class Happened(Record, frozen=True, tag=True, tag_field="kind"):
-    at_ms: int
 
 
 # Facts
@@ -75,6 +74,7 @@ class GangArrived(Happened, frozen=True):
 class GangRevised(Happened, frozen=True):
     gang: str
     spec: GangSpec
+    first_pod: str = ""  # set where another pod's description takes over
 
 
 class GangSuspended(Happened, frozen=True):
@@ -222,7 +222,8 @@ CoreEvent = (
     | PodDismissed
     | PodStuck
 )
-Event = CoreEvent
+Event = CoreEvent | JobEvent
+KINDS = tuple(kind.__name__ for kind in get_args(Event))
 
 _encoder = msgspec.json.Encoder(order="deterministic")
 _decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)

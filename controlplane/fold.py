@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import assert_never
 
 from msgspec.structs import replace
 
@@ -11,8 +10,9 @@ from controlplane import events as e
 from controlplane import usage
 from controlplane.cells.cluster import same_cells
 from controlplane.gangs import PodInfo
-from controlplane.reasons import Cause
-from controlplane.records import Demotion, Eviction, Gang, Pod, Run, Slot
+from controlplane.jobs.fold import fold_job, follow_gang
+from controlplane.reasons import Cause, Reason
+from controlplane.records import Demotion, Eviction, Gang, Pod, Run, Slot, lent
 from controlplane.shapes import PodShape
 from controlplane.state import State
 
@@ -46,7 +46,7 @@ def fold(state: State, event: e.Event) -> None:
         case e.GangEnded():
             _end(state, state.gangs[event.gang])
         case e.GangWaited():
-            _amend(state, event.gang, wait=event.wait)
+            _wait(state, event)
         case e.GangRevised():
             _revise(state, event)
         case e.GangSuspended():
@@ -85,7 +85,8 @@ def fold(state: State, event: e.Event) -> None:
         case e.ConfigLoaded():
             _load_config(state, event)
         case _:
-            assert_never(event)
+            fold_job(state, event)
+    follow_gang(state, event)
 
 
 def _amend(state: State, gang_id: str, **changes: object) -> None:
@@ -96,6 +97,13 @@ def _amend_run(state: State, gang_id: str, **changes: object) -> None:
     run = state.gangs[gang_id].run
     assert run
     _amend(state, gang_id, run=replace(run, **changes))
+
+
+def _wait(state: State, event: e.GangWaited) -> None:
+    old = state.gangs[event.gang].wait
+    _amend(state, event.gang, wait=event.wait)
+    if old and old.reason is Reason.GATED and event.wait is None:  # it had no place until now
+        _amend(state, event.gang, order=state.seq, waiting_since_ms=state.now_ms, overdue=False)
 
 
 @lru_cache(maxsize=4096)
@@ -125,9 +133,7 @@ def _see_pod(state: State, event: e.PodSeen) -> None:
 
 def _keeps_slot(state: State, pod: Pod, info: PodInfo) -> bool:
     slot = state.slot_of(pod)
-    if slot is None or not info.node:
-        return True
-    return info.node == slot.node and sorted(info.gpus or slot.gpus) == sorted(slot.gpus)
+    return slot is None or not info.node or slot.holds(info.node, info.gpus)
 
 
 def _bind_pod(state: State, pod: Pod) -> None:
@@ -144,17 +150,20 @@ def _unseat(state: State, pod: Pod) -> None:
 
 def _put_slots(state: State, gang: Gang, slots: Iterable[Slot]) -> None:
     usage.accrue(state, gang)
-    templates = {each.name: each.template for each in gang.spec.root.all_sets()}
+    sets = {each.name: each for each in gang.spec.root.all_sets()}
     for slot in slots:
         old = state.slots.get((gang.id, slot.set_name, slot.rank, False))
         info = state.pods[slot.pod].info if slot.pod else None
-        shape = info.shape if info else old.shape if old else templates.get(slot.set_name)
+        each = sets.get(slot.set_name)
+        shape = info.shape if info else old.shape if old else each.template if each else None
         whole = replace(
             slot,
             gang=gang.id,
             shape=shape or PodShape(len(slot.gpus)),
             since_ms=state.now_ms,
             used=bool((old and old.used) or (info and info.node)),
+            extra=old.extra if old else each is None or slot.rank >= each.minimum,
+            tenant=info.name if info else old.tenant if old else "",
         )
         state.slots.put(whole.key, whole)
 
@@ -259,16 +268,18 @@ def _close_account(state: State, gang: Gang) -> None:
 def _revise(state: State, event: e.GangRevised) -> None:
     gang = state.gangs[event.gang]
     _close_account(state, gang)
-    _amend(state, gang.id, spec=event.spec, reservation=None)
+    first_pod = event.first_pod or gang.first_pod
+    _amend(state, gang.id, spec=event.spec, reservation=None, first_pod=first_pod)
     if gang.run:
-        sets = event.spec.root.all_sets()
-        floor = {each.name: min(each.minimum, gang.run.floor.get(each.name, 0)) for each in sets}
+        minimum = {each.name: each.minimum for each in event.spec.root.all_sets()}
+        floor = {name: min(n, gang.run.floor.get(name, 0)) for name, n in minimum.items()}
         _amend_run(state, gang.id, floor=floor)
+        for slot in list(state.members[gang.id].slots.values()):
+            # A workload's minimum falls as its members succeed. The others stay a gang.
+            beyond = slot.rank >= minimum.get(slot.set_name, 0)
+            if (extra := beyond and (slot.extra or gang.spec.managed)) != slot.extra:
+                state.slots.put(slot.key, replace(slot, extra=extra))
         usage.accrue(state, state.gangs[gang.id])
-
-
-def _lend(slot: Slot) -> Slot:
-    return replace(slot, borrowed=True, cell_type="", cell_number=0)
 
 
 def _demote(state: State, event: e.GangDemoted) -> None:
@@ -276,7 +287,7 @@ def _demote(state: State, event: e.GangDemoted) -> None:
     assert run
     _drop_slots(state, members.standby.values())
     for slot in list(members.slots.values()):
-        state.slots.put(slot.key, _lend(slot))
+        state.slots.put(slot.key, lent(slot))
     demotion = None if run.bursting else Demotion(state.now_ms, event.by)
     _amend_run(state, event.gang, borrowed=True, has_standby=False, yields=False, demotion=demotion)
 
@@ -292,7 +303,9 @@ def _promote(state: State, event: e.GangPromoted) -> None:
 
 def _grant(state: State, event: e.SlotsGranted) -> None:
     gang = state.gangs[event.gang]
-    grew = any((gang.id, slot.set_name, slot.rank, False) not in state.slots for slot in event.slots)
+    grew = any(
+        (gang.id, slot.set_name, slot.rank, False) not in state.slots for slot in event.slots
+    )
     _put_slots(state, gang, event.slots)
     if grew and gang.spec.managed:
         _amend_run(state, gang.id, rescaled_ms=state.now_ms)
@@ -305,7 +318,7 @@ def _release_slot(state: State, event: e.SlotReleased) -> None:
     slot = state.slots[gang.id, event.set_name, event.rank, False]
     _vacate(state, gang, slot, event.cause, event.by)
     if event.cause in (Cause.NEVER_CAME, Cause.CONFLICT):
-        kept = max(0, gang.run.floor.get(slot.set_name, 0) - 1)
+        kept = max(0, gang.run.floor.get(slot.set_name, 0) - (not slot.extra))
         _amend_run(state, gang.id, floor={**gang.run.floor, slot.set_name: kept})
     elif event.cause is not Cause.FINISHED:
         _amend_run(state, gang.id, rescaled_ms=state.now_ms)

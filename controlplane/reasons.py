@@ -13,9 +13,11 @@ class Reason(StrEnum):
     NEVER_FITS = "NeverFits"
     # The gang is not ready to be tried.
     MISSING_PODS = "WaitingForPods"
+    DEPENDENCY = "WaitingForDependency"  # a pod's owner, group, volume or claim
     GATED = "SchedulingGated"
     SUSPENDED = "Suspended"
     BACKING_OFF = "BackingOff"
+    POD_REFUSED = "PodRefused"
     # It was tried.
     USER_LIMIT = "UserLimit"
     GPUS_BUSY = "NotEnoughGpus"
@@ -29,6 +31,17 @@ class Reason(StrEnum):
     NO_SLOT = "NoVacantSlot"
     STARTING = "Starting"
     RUNNING = "Running"
+
+
+NOT_TRIED = (
+    Reason.INVALID,
+    Reason.UNKNOWN_TEAM,
+    Reason.NOT_ALLOWED,
+    Reason.NEVER_FITS,
+    Reason.MISSING_PODS,
+    Reason.GATED,
+    Reason.SUSPENDED,
+)
 
 
 class Wait(Record, frozen=True):

@@ -8,3 +8,9 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
     Field names and defaults are part of the stored format: add fields, never change them.
     """
+
+
+class Happened(Record, frozen=True, tag=True, tag_field="kind"):
+    """The base of every event."""
+
+    at_ms: int

@@ -1,7 +1,9 @@
 """The records that state is made of. Everything else in the state is derived from them."""
 
+from msgspec.structs import replace
+
 from controlplane.gangs import GangSpec, PodInfo
-from controlplane.reasons import Cause, Wait
+from controlplane.reasons import Cause, Reason, Wait
 from controlplane.record import Record
 from controlplane.shapes import PodShape
 
@@ -10,7 +12,7 @@ PoolKey = tuple[str, str, str]  # team, chain, and the pinned cell's id or ""
 
 
 class Slot(Record, frozen=True):
-    """One member's place. Ranks below its set's minimum go only with the whole gang."""
+    """One member's place. Unless it is extra, it goes only with the whole gang."""
 
     set_name: str
     rank: int
@@ -29,10 +31,20 @@ class Slot(Record, frozen=True):
     shape: PodShape = PodShape()
     since_ms: int = 0  # when it was last made, filled or cleared
     used: bool = False  # a pod has been bound here
+    extra: bool = False  # beyond its set's minimum
+    tenant: str = ""  # the name of the last pod that had it
 
     @property
     def key(self) -> SlotKey:
         return (self.gang, self.set_name, self.rank, self.standby)
+
+    def holds(self, node: str, gpus: tuple[int, ...]) -> bool:
+        """Whether a pod that is bound there is in this slot. Its GPUs may be unknown."""
+        return node == self.node and sorted(gpus or self.gpus) == sorted(self.gpus)
+
+
+def lent(slot: Slot) -> Slot:
+    return replace(slot, borrowed=True, cell_type="", cell_number=0)
 
 
 class Eviction(Record, frozen=True):
@@ -113,8 +125,10 @@ class Gang(Record, frozen=True):
 
     @property
     def queued(self) -> bool:
-        run = self.run
-        return not self.suspended and (run is None or (run.bursting and not run.has_standby))
+        if run := self.run:
+            return run.bursting and not run.has_standby
+        incomplete = self.wait and self.wait.reason in (Reason.GATED, Reason.MISSING_PODS)
+        return not (self.suspended or incomplete)
 
 
 class Usage(Record, frozen=True):

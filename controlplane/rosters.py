@@ -98,5 +98,5 @@ def _same_listing(old: Gang, new: Gang) -> bool:
         old.spec is new.spec
         and old.run is new.run
         and old.reservation is new.reservation
-        and (old.order, old.overdue, old.suspended) == (new.order, new.overdue, new.suspended)
+        and (old.order, old.overdue, old.queued) == (new.order, new.overdue, new.queued)
     )

@@ -3,6 +3,7 @@
 import msgspec
 
 from controlplane.config.model import Config
+from controlplane.jobs.records import Job, Remains
 from controlplane.record import Record
 from controlplane.records import Gang, Pod, Slot, Usage
 from controlplane.shapes import NodeInfo
@@ -19,6 +20,8 @@ class Snapshot(Record, frozen=True):
     pods: tuple[Pod, ...] = ()
     slots: tuple[Slot, ...] = ()
     usage: tuple[tuple[UsageKey, Usage], ...] = ()
+    jobs: tuple[Job, ...] = ()
+    remains: tuple[Remains, ...] = ()
 
 
 def capture(state: State) -> Snapshot:
@@ -33,6 +36,8 @@ def capture(state: State) -> Snapshot:
         pods=tuple(state.pods.values()),
         slots=tuple(state.slots.values()),
         usage=tuple(state.usage.items()),
+        jobs=tuple(state.jobs.values()),
+        remains=tuple(state.remains.values()),
     )
 
 
@@ -52,6 +57,10 @@ def restore(snapshot: Snapshot) -> State:
         state.slots.put(slot.key, slot)
     for key, usage in snapshot.usage:
         state.usage.put(key, usage)
+    for job in snapshot.jobs:
+        state.jobs.put(job.id, job)
+    for remains in snapshot.remains:
+        state.remains.put(remains.id, remains)
     return state
 
 

@@ -5,6 +5,8 @@ from collections import Counter
 from controlplane.cells.cluster import Cells, same_cells
 from controlplane.cells.nodes import Machines
 from controlplane.config.model import Config, Policy
+from controlplane.jobs.index import JobIndex
+from controlplane.jobs.records import Job, Remains
 from controlplane.members import Members
 from controlplane.records import Gang, Pod, Slot, SlotKey, Usage
 from controlplane.rosters import Roster
@@ -28,6 +30,9 @@ class State:
         self.pods: Table[str, Pod] = Table("pods", journal, self._pod_changed)
         self.slots: Table[SlotKey, Slot] = Table("slots", journal, self._slot_changed)
         self.usage: Table[UsageKey, Usage] = Table("usage", journal)
+        self.job_index = JobIndex()
+        self.jobs: Table[str, Job] = Table("jobs", journal, self.job_index.change)
+        self.remains: Table[str, Remains] = Table("remains", journal)
 
         self.config = Config()
         self.machines = Machines()

@@ -64,10 +64,17 @@ class Host:
         first = self.index * chain.node_size // chain.sizes[tier]
         return [(tier, first + n) for n in range(max(1, chain.node_size // chain.sizes[tier]))]
 
-    def survey(self, bad: int) -> None:
+    def lost_now(self, bad: Sequence[int]) -> int:
+        machine = self.machine
+        lost = self.mask_of(bad) | (self.mask_of(machine.info.claimed_gpus) if machine.info else 0)
+        for pod in machine.pods.values():
+            if not is_draining(pod):
+                lost |= self.mask_of(pod.gpus)
+        return lost
+
+    def survey(self, bad: Sequence[int]) -> None:
         machine = self.machine
         held = lent = busy = 0
-        fixed = self.mask_of(machine.info.claimed_gpus) if machine.info else 0
         for slot in machine.slots.values():
             mask = self.mask_of(slot.gpus)
             if slot.borrowed:
@@ -79,9 +86,12 @@ class Host:
         for pod in machine.pods.values():
             if is_draining(pod):
                 lent |= self.mask_of(pod.gpus)
-            else:
-                fixed |= self.mask_of(pod.gpus)
-        self.bad, self.lost, self.held, self.lent = bad, bad | fixed, held, lent
+        self.bad, self.lost, self.held, self.lent = (
+            self.mask_of(bad),
+            self.lost_now(bad),
+            held,
+            lent,
+        )
         self.free = self.chain.node_mask & ~(self.lost | held)
         self.idle = self.chain.node_mask & ~(self.lost | busy | lent)
 
@@ -109,7 +119,8 @@ class Chain:
         # By tier: cells with no root in or over them, less those that unbound roots will need.
         # Sharing is safe as long as none of these is negative.
         self.slack = [
-            (self.gpu_count - sum(owned[t] * self.sizes[t] for t in range(tier, len(owned)))) // size
+            (self.gpu_count - sum(owned[t] * self.sizes[t] for t in range(tier, len(owned))))
+            // size
             for tier, size in enumerate(self.sizes)
         ]
 

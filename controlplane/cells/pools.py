@@ -32,6 +32,13 @@ class Supply:
         """No more pods of this many GPUs can fit. Size 1 gives the free GPUs."""
         return sum(len(units) * (key[1][-1] // size) for key, units in self.room.by_key.items())
 
+    @property
+    def gpu_count(self) -> int:
+        return self.capacity_when_empty(1)
+
+    def capacity_when_empty(self, size: int) -> int:
+        return len(self.chain.hosts) * (self.chain.node_size // size)
+
 
 class Loans(Supply):
     """Ranked by distance from guaranteed work: unowned, in a team's root, or beside its pods."""
@@ -55,10 +62,6 @@ class Pool(Supply):
         }
         self.roots: dict[tuple[int, int], Root] = {}  # by tier and number
         self.lost_gpus = 0  # in bound roots
-
-    @property
-    def gpu_count(self) -> int:
-        return sum(count * self.chain.sizes[tier] for tier, count in self.quota.items())
 
     def hold(self, cell: Cell, number: int) -> None:
         root = self.chain.roots.get(cell)

@@ -1,0 +1,180 @@
+"""The members to be placed now, arranged by their gang's groups."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, product
+
+from controlplane.cells.chain import Chain
+from controlplane.cells.cluster import Cells
+from controlplane.cells.pools import Supply
+from controlplane.fit.member import Member
+from controlplane.gangs import GangSpec, Group, PodSet
+from controlplane.records import Gang, Pod, Slot
+from controlplane.shapes import PodShape
+from controlplane.state import State
+
+Source = dict[str, Supply]  # where each cell type that a demand names would come from
+
+_MOST_SOURCES = 16
+
+
+@dataclass(slots=True)
+class Need:
+    shape: PodShape
+    members: list[Member]
+
+
+@dataclass(slots=True)
+class Ask:
+    needs: list[Need]
+    groups: list["Ask"]
+    within_cell: str = ""
+    within_label: str = ""
+    anchor: Slot | None = None  # a slot that the group has already, which fixes its domain
+
+    def all_needs(self) -> Iterator[Need]:
+        yield from self.needs
+        for group in self.groups:
+            yield from group.all_needs()
+
+    @property
+    def confined(self) -> bool:
+        return bool(self.within_cell or self.within_label)
+
+    def confines_any(self) -> bool:
+        return self.confined or any(group.confines_any() for group in self.groups)
+
+    def drop_labels(self) -> None:
+        self.within_label = ""
+        for group in self.groups:
+            group.drop_labels()
+
+    def outline(self) -> Hashable:
+        needs = tuple((need.shape, len(need.members)) for need in self.needs)
+        return (needs, self.within_cell, self.within_label, *(g.outline() for g in self.groups))
+
+
+class Demand:
+    def __init__(self, gang: Gang, members: Sequence[Member], beside: Sequence[Slot] = ()) -> None:
+        """`beside` is the gang's other slots: the members join their chain and their domains."""
+        self.gang, self.spec, self.members, self.beside = gang, gang.spec, members, beside
+        by_set: dict[str, list[Member]] = {}
+        for member in members:
+            by_set.setdefault(member.set_name, []).append(member)
+        self.root = _ask(gang.spec.root, by_set, beside)
+        self.needs = list(self.root.all_needs())
+        self.gpu_needs = [need for need in self.needs if need.shape.cells]
+        self.confined = self.root.confines_any()
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether counting room is enough to say that its GPUs fit."""
+        sizes = {(need.shape.cells, need.shape.cell_type) for need in self.gpu_needs}
+        return len(sizes) <= 1 and not self.confined
+
+    def sources(self, cells: Cells, borrow: bool) -> list[Source]:
+        """A gang lies in one chain, unless it names GPU types that no one chain has."""
+        types = sorted({need.shape.cell_type for need in self.gpu_needs})
+        if not types:
+            return [{}]
+        supplies = supplies_of(cells, self.spec, borrow)
+        pinned = bool(self.spec.pinned_cell)
+        hosts = (cells.host_of(slot.node, slot.gpus) for slot in self.beside)
+        if host := next(filter(None, hosts), None):
+            near = [s for s in supplies if s.chain is host.chain]
+            if near and all(_offers(near[0].chain, each, pinned) for each in types):
+                supplies = near
+        by_type = [[s for s in supplies if _offers(s.chain, each, pinned)] for each in types]
+        if shared := [s for s in by_type[0] if all(s in offering for offering in by_type)]:
+            return [dict.fromkeys(types, supply) for supply in shared]
+        mixes = islice(product(*by_type), _MOST_SOURCES)
+        return [dict(zip(types, mix, strict=True)) for mix in mixes]
+
+    def tally(self, source: Source) -> dict[Supply, dict[int, int]]:
+        """For each supply, how many pods of each size."""
+        counts: dict[Supply, dict[int, int]] = {}
+        for need in self.gpu_needs:
+            supply = source[need.shape.cell_type]
+            sizes, size = counts.setdefault(supply, {}), gpus_of(need.shape, supply.chain)
+            sizes[size] = sizes.get(size, 0) + len(need.members)
+        return counts
+
+    def gpus(self, source: Source) -> int:
+        return sum(total_gpus(sizes) for sizes in self.tally(source).values())
+
+    def may_fit(self, source: Source, when_empty: bool = False) -> bool:
+        """False is certain, and costs the same on any size of cluster."""
+        for supply, sizes in self.tally(source).items():
+            capacity = supply.capacity_when_empty if when_empty else supply.capacity
+            as_large = 0
+            for size in sorted(sizes, reverse=True):
+                as_large += sizes[size]
+                if capacity(size) < as_large:
+                    return False
+            if len(sizes) > 1 and capacity(1) < total_gpus(sizes):
+                return False
+        return True
+
+
+def total_gpus(sizes: dict[int, int]) -> int:
+    return sum(size * count for size, count in sizes.items())
+
+
+def supplies_of(cells: Cells, spec: GangSpec, borrow: bool) -> list[Supply]:
+    if borrow:
+        return list(cells.loans.values())
+    return [pool for pool in cells.team_pools.get(spec.team, ()) if pool.key[2] == spec.pinned_cell]
+
+
+def _offers(chain: Chain, cell_type: str, pinned: bool) -> bool:
+    return (
+        pinned or not cell_type or chain.tiers.get(cell_type, len(chain.sizes)) <= chain.node_tier
+    )
+
+
+def tier_of(shape: PodShape, chain: Chain) -> int:
+    return chain.tiers.get(shape.cell_type, 0)
+
+
+def gpus_of(shape: PodShape, chain: Chain) -> int:
+    return shape.cells * chain.sizes[tier_of(shape, chain)]
+
+
+def _ask(group: Group, by_set: dict[str, list[Member]], beside: Sequence[Slot]) -> Ask:
+    needs: dict[PodShape, Need] = {}
+    for each in group.sets:
+        for member in by_set.get(each.name, ()):
+            if member.shape not in needs:
+                needs[member.shape] = Need(member.shape, [])
+            needs[member.shape].members.append(member)
+    inner = (_ask(child, by_set, beside) for child in group.groups)
+    ask = Ask(list(needs.values()), [], group.within_cell, group.within_label)
+    for child in inner:
+        if not child.confined:  # it only holds things, so they can be ordered with the rest
+            ask.needs += child.needs
+            ask.groups += child.groups
+        elif child.needs or child.groups:
+            ask.groups.append(child)
+    if ask.confined and beside and (ask.needs or ask.groups):
+        names = {each.name for each in group.all_sets()}
+        inside = (slot for slot in beside if slot.set_name in names)
+        ask.anchor = next((slot for slot in inside if slot.gpus or not group.within_cell), None)
+    return ask
+
+
+def member_for(pod: Pod, rank: int) -> Member:
+    info = pod.info
+    return Member(info.set_name, rank, info.shape, info.namespace, info.labels, info.uid)
+
+
+def declared(spec: GangSpec, each: PodSet, ranks: Iterable[int]) -> Iterator[Member]:
+    shape = each.template or PodShape()
+    return (Member(each.name, rank, shape, spec.namespace, each.labels) for rank in ranks)
+
+
+def member_in(state: State, slot: Slot) -> Member:
+    if slot.pod:
+        return member_for(state.pods[slot.pod], slot.rank)
+    spec = state.gangs[slot.gang].spec
+    labels = next((s.labels for s in spec.root.all_sets() if s.name == slot.set_name), {})
+    return Member(slot.set_name, slot.rank, slot.shape, spec.namespace, labels)

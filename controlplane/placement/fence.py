@@ -1,0 +1,32 @@
+"""A reservation, as the gangs behind its holder meet it."""
+
+from controlplane.cells.chain import Root
+from controlplane.cells.pools import Pool
+from controlplane.records import PoolKey, Reservation
+
+_ALL = -1
+
+
+class Fence:
+    def __init__(self, holder: str = "", reservation: Reservation | None = None) -> None:
+        self.holder = holder
+        cells = reservation.cells if reservation else ()
+        self.parts = {(cell.tier, cell.number): dict(cell.parts) for cell in cells}
+
+    def mask(self, root: Root, node: str) -> int:
+        """The reserved GPUs of a bound root on one node."""
+        parts = self.parts.get((root.cell[0], root.number))
+        if parts is None:
+            return 0
+        return parts.get(node, 0) if parts else _ALL
+
+    def spare_number(self, pool: Pool, tier: int) -> int | None:
+        """The first of the pool's unbound cells that is not reserved."""
+        for number in pool.spare.get(tier, ()):
+            if (tier, number) not in self.parts:
+                return number
+        return None
+
+
+Fences = dict[PoolKey, Fence]
+NO_FENCE = Fence()

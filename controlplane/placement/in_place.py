@@ -1,0 +1,89 @@
+"""Finds a team's cells for slots that cannot move, because their pods are running."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from controlplane.cells.chain import Cell
+from controlplane.cells.cluster import Cells
+from controlplane.cells.pools import Pool
+from controlplane.gangs import GangSpec
+from controlplane.placement.fence import NO_FENCE, Fence, Fences
+from controlplane.records import Slot
+
+
+class Holds:
+    """Binds roots on the given cells as it goes, until `release`."""
+
+    def __init__(self, cells: Cells, fences: Fences | None = None) -> None:
+        self._cells, self._fences = cells, fences or {}
+        self._held: list[tuple[Pool, Cell]] = []
+        self.new_root_gpus = 0
+
+    def take(self, spec: GangSpec, slots: Iterable[Slot]) -> list[Slot] | None:
+        """The slots with their cells, if all fit safely. A slot keeps the cell it names if it can."""
+        if spec.team not in self._cells.team_pools:
+            return None
+        start, kept = len(self._held), []
+        for slot in slots:
+            if (owned := self._take_one(spec, slot)) is None:
+                self.release(start)
+                return None
+            kept.append(owned)
+        return kept
+
+    def release(self, down_to: int = 0) -> None:
+        while len(self._held) > down_to:
+            pool, cell = self._held.pop()
+            pool.release(cell)
+
+    def _take_one(self, spec: GangSpec, slot: Slot) -> Slot | None:
+        host = self._cells.host_of(slot.node, slot.gpus)
+        if host is None:  # no GPUs, or none that the config still has
+            return replace(slot, borrowed=False, cell_type="", cell_number=0)
+        chain, mask = host.chain, host.mask_of(slot.gpus)
+        pool = self._cells.pools.get((spec.team, chain.name, spec.pinned_cell))
+        others = (other for other in self._cells.hosts[slot.node] if other is not host)
+        if pool is None or any(other.mask_of(slot.gpus) for other in others):
+            return None
+        fence = self._fences.get(pool.key, NO_FENCE)
+        if root := chain.root_over(host.cell_at(0, slot.gpus)):
+            if root.pool != pool.key or mask & (
+                ~chain.span(root.cell) | fence.mask(root, slot.node)
+            ):
+                return None
+            return self._hold(pool, slot, root.cell, root.number)
+        named = chain.tiers.get(slot.cell_type)
+        for tier in sorted(pool.quota, key=lambda tier: tier != named):
+            cell = host.cell_at(tier, slot.gpus)
+            number = _number(pool, tier, slot.cell_number if tier == named else None, fence)
+            if number is not None and not mask & ~chain.span(cell) and chain.can_bind(cell):
+                self.new_root_gpus += chain.sizes[tier]
+                return self._hold(pool, slot, cell, number)
+        return None
+
+    def _hold(self, pool: Pool, slot: Slot, cell: Cell, number: int) -> Slot:
+        pool.hold(cell, number)
+        self._held.append((pool, cell))
+        cell_type = pool.chain.config.types[cell[0]]
+        return replace(slot, borrowed=False, cell_type=cell_type, cell_number=number)
+
+
+def _number(pool: Pool, tier: int, wanted: int | None, fence: Fence) -> int | None:
+    if wanted is not None and wanted in pool.spare[tier] and (tier, wanted) not in fence.parts:
+        return wanted
+    return fence.spare_number(pool, tier)
+
+
+def bare(slot: Slot) -> Slot:
+    """The slot as an event carries it."""
+    return Slot(
+        slot.set_name,
+        slot.rank,
+        slot.node,
+        slot.gpus,
+        slot.cell_type,
+        slot.cell_number,
+        slot.borrowed,
+        pod=slot.pod,
+    )

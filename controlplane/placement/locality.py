@@ -1,0 +1,83 @@
+"""Keeps a gang of several nodes in one rack where that costs nothing."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain as joined
+from itertools import islice
+
+from controlplane.cells.chain import Cell, Chain
+from controlplane.cells.pools import Unit
+from controlplane.placement.plan import Pick
+from controlplane.placement.scope import Scope
+from controlplane.placement.search import Search
+from controlplane.placement.units import Shelf
+
+_UNITS_LOOKED_AT = 64  # a preference is not worth a walk through the cluster
+
+
+def lent_gpus(picks: Iterable[Pick]) -> int:
+    return sum((pick.mask & pick.unit.host.lent).bit_count() for pick in picks if pick.unit)
+
+
+def draw_together(search: Search, picks: list[Pick]) -> list[Pick]:
+    units = [pick.unit for pick in picks if pick.unit]
+    shelves = list(search.shelves.values())
+    if len({unit.host for unit in units}) < 2 or len({shelf.chain for shelf in shelves}) > 1:
+        return picks
+    shelf, chain = shelves[0], shelves[0].chain
+    gpus = sum(pick.mask.bit_count() for pick in picks)
+    size = max(pick.mask.bit_count() for pick in picks)
+    for tier in range(chain.node_tier + 1, chain.top_tier + 1):
+        if len({unit.host.cell_at(tier) for unit in units}) == 1:
+            break
+        only = _fair_game(shelf, units, tier)
+        if chain.sizes[tier] < gpus or only is None:
+            continue
+        for cell in _domains(shelf, size, tier, only):
+            scope = Scope(chain, cell)
+            closer = search.run(scope, only=only) if search.has_gpus(scope, gpus) else None
+            if closer and all(a <= b for a, b in zip(_cost(closer), _cost(picks), strict=True)):
+                return closer
+    return picks
+
+
+def _fair_game(shelf: Shelf, units: list[Unit], tier: int) -> Callable[[Unit], bool] | None:
+    """Which units may be tried instead. How a team packs must not depend on where its cells are."""
+    pool, chain = shelf.pool, shelf.chain
+    if pool is None:
+        return lambda unit: chain.is_whole((chain.node_tier, unit.host.index))
+    if max(pool.quota) >= tier:
+        return lambda unit: unit.cell is not None and unit.cell[0] >= tier
+    bound = set(pool_cells(chain, units))
+    tiers = {unit.cell[0] for unit in units if unit.cell}
+    if bound or len(tiers) > 1:
+        return None
+    # The search binds roots as it goes. Those of earlier gangs are the ones with GPUs held.
+    return lambda unit: (
+        unit.cell is not None and unit.cell[0] in tiers and _is_empty(chain, unit.cell)
+    )
+
+
+def pool_cells(chain: Chain, units: list[Unit]) -> Iterator[Cell]:
+    return (unit.cell for unit in units if unit.cell and unit.cell in chain.roots)
+
+
+def _is_empty(chain: Chain, cell: Cell) -> bool:
+    span = chain.span(cell)
+    return not any(host.held & span for host in chain.hosts_in(cell))
+
+
+def _domains(shelf: Shelf, size: int, tier: int, only: Callable[[Unit], bool]) -> list[Cell]:
+    """Those that are in use already, and then a few that are wholly free."""
+    units: Iterable[Unit] = islice(shelf.units(size), _UNITS_LOOKED_AT)
+    for owned in shelf.pool.quota if shelf.pool else ():
+        units = joined(units, islice(shelf.unbound_units(owned, size, splitting=tier), 4))
+    return list(dict.fromkeys(unit.host.cell_at(tier) for unit in units if only(unit)))
+
+
+def _cost(picks: list[Pick]) -> tuple[int, int, int]:
+    offers = [
+        pick.pool.unowned.offer(pick.unit.cell)
+        for pick in picks
+        if pick.binds and pick.pool and pick.unit and pick.unit.cell
+    ]
+    return (lent_gpus(picks), sum(offer[0] for offer in offers), any(offer[1] for offer in offers))

@@ -1,0 +1,160 @@
+"""A placement in the making: members are put on units one by one, and can be taken off again."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from controlplane.cells.chain import Host
+from controlplane.cells.masks import choose, choose_away_from, tightest_tier
+from controlplane.cells.nodes import Machine, Totals, add_to, without_gpus
+from controlplane.cells.pools import Pool, Unit
+from controlplane.fit.member import Member
+from controlplane.fit.node import Misfit, node_misfit, room_misfit
+from controlplane.fit.peers import Peers
+from controlplane.placement.demand import Demand, gpus_of, tier_of
+from controlplane.placement.fence import Fences
+from controlplane.placement.units import Shelf
+from controlplane.records import Slot
+from controlplane.state import State
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    now_ms: int
+    borrow: bool = False  # on anyone's idle GPUs, not on the team's own cells
+    gentle: bool = False  # without evicting a borrower
+    fences: Fences = field(default_factory=dict)
+
+
+class Pick(NamedTuple):
+    member: Member
+    machine: Machine
+    unit: Unit | None = None
+    mask: int = 0
+    pool: Pool | None = None
+    number: int = 0  # of the unit's root
+    binds: bool = False  # it is the first in that root
+
+    def slot(self) -> Slot:
+        member, unit = self.member, self.unit
+        return Slot(
+            member.set_name,
+            member.rank,
+            self.machine.name,
+            unit.host.gpus_in(self.mask) if unit else (),
+            unit.host.chain.config.types[unit.cell[0]] if unit and unit.cell else "",
+            self.number,
+            pod=member.pod,
+        )
+
+
+class Plan:
+    """Roots are bound on the real chain as they are needed. `clear` must end every plan."""
+
+    def __init__(self, state: State, demand: Demand, terms: Terms, peers: Peers | None) -> None:
+        self._state, self._demand, self._terms, self._peers = state, demand, terms, peers
+        self.picks: list[Pick] = []
+        self.taken: dict[Host, int] = {}
+        self.planned: dict[Machine, Totals] = {}
+        self.misfits: dict[str, Misfit] = {}  # by node, of those that had the GPUs
+
+    def free(self, shelf: Shelf, unit: Unit) -> int:
+        host = unit.host
+        free = host.idle if shelf.pool is None else host.free
+        if self._terms.gentle:
+            free &= ~host.lent
+        if shelf.fence.parts and unit.cell and (root := host.chain.roots.get(unit.cell)):
+            free &= ~shelf.fence.mask(root, host.machine.name)
+        return free & unit.span & ~self.taken.get(host, 0)
+
+    def put(self, member: Member, shelf: Shelf, unit: Unit, within: int, close: bool) -> bool:
+        """`close` accepts only GPUs that are as close together as so many can be."""
+        host, chain, pool = unit.host, shelf.chain, shelf.pool
+        size, free = gpus_of(member.shape, chain), self.free(shelf, unit) & within
+        if free.bit_count() < size:
+            return False
+        sizes, align = chain.node_sizes, tier_of(member.shape, chain)
+        if pool:
+            tier, mask = choose(sizes, free, size, align, host.lent & free)
+        else:
+            tier, mask = choose_away_from(sizes, free, size, align, host.held)
+        if not mask or (close and tier > tightest_tier(sizes, size)):
+            return False
+        number: int | None = 0
+        root = None
+        if pool and unit.cell:
+            if root := chain.roots.get(unit.cell):
+                number = root.number if root.pool == pool.key else None
+            elif chain.can_bind(unit.cell):
+                number = shelf.fence.spare_number(pool, unit.cell[0])
+            else:
+                number = None
+        if number is None or not self._admits(member, host.machine, self._terms.gentle):
+            return False
+        if pool and unit.cell:
+            pool.hold(unit.cell, number)
+        self.taken[host] = self.taken.get(host, 0) | mask
+        self._add(Pick(member, host.machine, unit, mask, pool, number, bool(pool and not root)))
+        return True
+
+    def put_without_gpus(self, member: Member, machine: Machine, gentle: bool) -> bool:
+        if not self._admits(member, machine, gentle):
+            return False
+        if not self._terms.borrow and (misfit := self._share_misfit(member, machine)):
+            self.misfits[machine.name] = misfit
+            return False
+        self._add(Pick(member, machine))
+        return True
+
+    def _admits(self, member: Member, machine: Machine, gentle: bool) -> bool:
+        shape, planned = member.shape, self.planned.get(machine, {})
+        misfit = node_misfit(shape, machine)
+        if not (misfit or self._terms.borrow):
+            misfit = room_misfit(shape, machine, machine.load.firm, planned)
+        if not misfit and (gentle or self._terms.borrow):
+            misfit = room_misfit(shape, machine, machine.load.present, planned)
+        if not misfit and self._peers:
+            misfit = self._peers.misfit(member, machine)
+        if misfit:
+            self.misfits[machine.name] = misfit
+        return misfit is None
+
+    def _share_misfit(self, member: Member, machine: Machine) -> Misfit | None:
+        """A pod without GPUs leaves every GPU its SKU's share, except those of its own gang."""
+        hosts = self._state.cells.hosts.get(machine.name)
+        if not hosts:
+            return None
+        assert machine.info
+        own = [s for s in machine.slots.values() if s.gang == self._demand.gang.id and s.gpus]
+        for name, amount in member.shape.requests:
+            kept = 0
+            for host in hosts:
+                sku = self._state.config.skus.get(host.chain.sku)
+                share = sku and {"cpu": sku.cpu_millis, "memory": sku.memory_bytes}.get(name)
+                ours = self.taken.get(host, 0) | host.mask_of([g for s in own for g in s.gpus])
+                kept += (share or 0) * (len(host.gpus) - ours.bit_count())
+            used = machine.load.firm.get(without_gpus(name), 0)
+            used += self.planned.get(machine, {}).get(name, 0)
+            used += sum(dict(slot.shape.requests).get(name, 0) for slot in own)
+            if kept and kept + used + amount > machine.info.allocatable.get(name, 0):
+                return Misfit("the {} is kept for GPU jobs", name)
+        return None
+
+    def _add(self, pick: Pick) -> None:
+        self.picks.append(pick)
+        add_to(self.planned.setdefault(pick.machine, {}), pick.member.shape)
+        if self._peers:
+            self._peers.add(pick.member, pick.machine)
+
+    def cut_to(self, length: int) -> None:
+        while len(self.picks) > length:
+            pick = self.picks.pop()
+            add_to(self.planned[pick.machine], pick.member.shape, -1)
+            if self._peers:
+                self._peers.remove(pick.member, pick.machine)
+            if pick.unit:
+                self.taken[pick.unit.host] &= ~pick.mask
+                if pick.pool and pick.unit.cell:
+                    pick.pool.release(pick.unit.cell)
+
+    def clear(self) -> None:
+        self.cut_to(0)

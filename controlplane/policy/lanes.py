@@ -1,0 +1,68 @@
+"""Waiting gangs that ask for the same thing share a lane, and only its first is tried.
+
+So a pass over a queue costs as much as it has kinds of request, not requests.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from sortedcontainers import SortedList
+
+from controlplane.placement.demand import Demand
+from controlplane.policy.start import Refusal
+from controlplane.rosters import QueueKey, queue_key
+from controlplane.state import State
+
+
+@dataclass(slots=True, eq=False)
+class Lane:
+    team: str
+    user: str
+    keys: SortedList[QueueKey] = field(default_factory=SortedList)
+    refusal: Refusal | None = None  # what its first gang last got
+    refused_when: Hashable = None
+    head: Demand | None = None
+
+
+class Lanes:
+    def __init__(self) -> None:
+        self.by_team: dict[str, dict[Hashable, Lane]] = {}
+        self._entries: dict[str, tuple[str, Hashable, QueueKey]] = {}
+
+    def enter(self, state: State, demand: Demand) -> Lane:
+        gang, spec = demand.gang, demand.spec
+        policy = state.policy(spec.team)
+        limited = policy.user_limits or policy.limits.max_gpus is not None
+        user = spec.user if policy.fair_share or limited or policy.limits.max_gpus_by_sku else ""
+        # An overdue gang is ahead of others that may preempt more than it can.
+        kind = (user, spec.pinned_cell, spec.may_preempt, gang.overdue, gang.run is None)
+        entry = (spec.team, (*kind, demand.root.outline()), queue_key(gang))
+        if self._entries.get(gang.id) != entry:
+            self.leave(gang.id)
+            self._entries[gang.id] = entry
+            lanes = self.by_team.setdefault(spec.team, {})
+            if entry[1] not in lanes:
+                lanes[entry[1]] = Lane(spec.team, user)
+            lanes[entry[1]].keys.add(entry[2])
+        lane = self.by_team[spec.team][entry[1]]
+        if lane.keys[0][2] == gang.id:
+            if lane.head and lane.head.spec is not spec:
+                lane.refused_when = None
+            lane.head = demand
+        return lane
+
+    def leave(self, gang_id: str) -> str:
+        """Gives the team whose queue has a new first gang in some lane, if there is one."""
+        if gang_id not in self._entries:
+            return ""
+        team, kind, key = self._entries.pop(gang_id)
+        lane = self.by_team[team][kind]
+        was_first = lane.keys[0] == key
+        lane.keys.remove(key)
+        if was_first:
+            lane.head = lane.refused_when = None
+        if not lane.keys:
+            del self.by_team[team][kind]
+            if not self.by_team[team]:
+                del self.by_team[team]
+        return team if was_first else ""

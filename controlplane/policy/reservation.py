@@ -1,0 +1,132 @@
+"""The head of a queue reserves the cells on which it can start soonest, one gang to a pool."""
+
+from collections import deque
+
+from controlplane.cells.pools import Pool
+from controlplane.draft import Draft
+from controlplane.events import CellsReserved
+from controlplane.levels import Level
+from controlplane.placement.demand import Demand, Source
+from controlplane.placement.fence import Fence, Fences
+from controlplane.placement.find import Placement
+from controlplane.placement.plan import Terms
+from controlplane.policy.victims import (
+    WHOLE,
+    YIELDING,
+    Victim,
+    make_room,
+    owned_slots,
+    team_extras,
+)
+from controlplane.records import Gang, Reservation, ReservedCell
+from controlplane.state import State
+
+_NEVER = 2**63
+
+
+class Ahead:
+    """The gangs that were tried first and must wait. They reserve only once that matters."""
+
+    def __init__(self, hopeless: set[str] | None = None, doubtful: set[str] | None = None) -> None:
+        self._hopeless = set() if hopeless is None else hopeless  # no ending job would help them
+        self._doubtful = set() if doubtful is None else doubtful  # hardware changed under them
+        self._waiting: deque[Demand] = deque()
+        self._fences: Fences = {}
+        self.ids: set[str] = set()
+
+    def add(self, demand: Demand) -> None:
+        self.ids.add(demand.gang.id)
+        if demand.gpu_needs and demand.gang.id not in self._hopeless:
+            self._waiting.append(demand)
+
+    def fences(self, draft: Draft) -> Fences:
+        while self._waiting:
+            demand = self._waiting.popleft()
+            gang = draft.state.gangs[demand.gang.id]
+            reservation = gang.reservation
+            if reservation is None or reservation.pool in self._fences or gang.id in self._doubtful:
+                reservation = self._reserve(draft, demand)
+                self._doubtful.discard(gang.id)
+                if reservation != gang.reservation:
+                    draft.emit(CellsReserved(draft.now_ms, gang.id, reservation))
+            if reservation:
+                self._fences[reservation.pool] = Fence(gang.id, reservation)
+        return self._fences
+
+    def _reserve(self, draft: Draft, demand: Demand) -> Reservation | None:
+        state = draft.state
+        sources = demand.sources(state.cells, borrow=False)
+        open_ = [s for s in sources if not any(pool.key in self._fences for pool in _pools(s))]
+        if not open_:
+            return None
+        leaving = _in_order_of_leaving(state, demand.gang, draft.now_ms)
+        found = make_room(draft, demand, leaving, Terms(draft.now_ms), open_, fewest=False)
+        if found is None and len(open_) == len(sources):
+            self._hopeless.add(demand.gang.id)
+        return _reservation(found[1]) if found else None
+
+
+def _pools(source: Source) -> list[Pool]:
+    return [supply for supply in source.values() if isinstance(supply, Pool)]
+
+
+def declared_end_ms(gang: Gang, now_ms: int) -> int | None:
+    runtime = gang.spec.max_runtime_seconds
+    if runtime is None:
+        return None
+    started = gang.run.started_ms if gang.run else None
+    return (now_ms if started is None else started) + runtime * 1000
+
+
+def _in_order_of_leaving(state: State, head: Gang, now_ms: int) -> list[Victim]:
+    victims = list(team_extras(state, head.spec.team))
+    for _, gang_id in state.rosters[head.spec.team].running:
+        gang = state.gangs[gang_id]
+        assert gang.run
+        end = declared_end_ms(gang, now_ms)
+        # Of those with no known end, services come last. Before them come gangs that started
+        # after the head arrived: waiting for these could go on for ever.
+        service = end is None and gang.spec.level is Level.PRODUCTION
+        late = end is None and gang.run.placed_ms > head.arrived_ms
+        rank = (YIELDING,) if gang.run.yields else (WHOLE, end or _NEVER, service, late)
+        victims.append(Victim(gang, owned_slots(state, gang), rank, 1000))
+    return victims
+
+
+def _reservation(placement: Placement) -> Reservation:
+    pool = next(pick.pool for pick in placement if pick.pool)
+    whole: dict[int, list[int]] = {}
+    parts: dict[tuple[int, int], dict[str, int]] = {}
+    for pick in placement:
+        if pick.pool is pool and pick.unit and pick.unit.cell:
+            tier = pick.unit.cell[0]
+            if pick.binds:
+                whole.setdefault(tier, []).append(pick.number)
+            masks = parts.setdefault((tier, pick.number), {})
+            masks[pick.machine.name] = masks.get(pick.machine.name, 0) | pick.mask
+    cells = []
+    for tier, numbers in whole.items():
+        for number in numbers:
+            del parts[tier, number]
+        # Cells that are unbound already are the first to keep.
+        best = dict.fromkeys([*pool.spare[tier][: len(numbers)], *numbers])
+        cells += [ReservedCell(tier, number) for number in list(best)[: len(numbers)]]
+    cells += [ReservedCell(*root, tuple(sorted(masks.items()))) for root, masks in parts.items()]
+    return Reservation(pool.key, tuple(sorted(cells, key=lambda cell: (cell.tier, cell.number))))
+
+
+def reserved_until_ms(state: State, fences: Fences, now_ms: int) -> int:
+    """No holder of these is expected to start sooner. A gang that ends by then delays nobody."""
+    starts = []
+    for key, fence in fences.items():
+        pool, ends = state.cells.pools[key], [0]
+        for root in filter(None, map(pool.roots.get, fence.parts)):
+            for host in pool.chain.hosts_in(root.cell):
+                reserved = fence.mask(root, host.machine.name) & pool.chain.span(root.cell)
+                for slot in host.machine.slots.values():
+                    gang = state.gangs[slot.gang]
+                    stays = not (slot.borrowed or slot.extra or (gang.run and gang.run.yields))
+                    if stays and host.mask_of(slot.gpus) & reserved:
+                        ends.append(declared_end_ms(gang, now_ms) or 0)
+        starts.append(max(ends))
+    return min(starts, default=0)

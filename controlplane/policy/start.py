@@ -1,0 +1,199 @@
+"""One attempt to start a waiting gang, or to give a running one more slots."""
+
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from controlplane.draft import Draft
+from controlplane.events import CellsReserved, GangPlaced, GangPromoted, SlotsGranted
+from controlplane.levels import Level
+from controlplane.placement.demand import Demand, Source
+from controlplane.placement.fence import Fences
+from controlplane.placement.find import NoRoom, Placement, find_place
+from controlplane.placement.in_place import Holds, bare
+from controlplane.placement.plan import Terms
+from controlplane.policy.limits import over_limit
+from controlplane.policy.reclaim import Reclaim, Wanted
+from controlplane.policy.reservation import Ahead, declared_end_ms, reserved_until_ms
+from controlplane.policy.victims import Victim, displace, make_room, may_have_victims, preemptible
+from controlplane.records import Gang
+from controlplane.state import State
+
+
+@dataclass(slots=True)
+class Refusal:
+    room: NoRoom = field(default_factory=NoRoom)
+    borrow: bool = False
+    limit: str = ""  # the user's limit that stops it
+    reserved_for: str = ""  # it would fit, but on cells reserved for this gang
+    reserved_until_ms: int = 0
+    preemptible_gpus: int = 0
+    retry_ms: int | None = None  # when a possible victim loses its protection
+
+
+def may_burst(state: State, gang: Gang) -> bool:
+    spec = gang.spec
+    wanted = state.policy(spec.team).burst if spec.burst is None else spec.burst
+    return wanted and not spec.pinned_cell and spec.level is not Level.PRODUCTION
+
+
+def allowed_sources(state: State, demand: Demand, borrow: bool) -> list[Source] | Refusal:
+    sources = demand.sources(state.cells, borrow)
+    limits = [over_limit(state, demand, source) for source in sources]
+    if limits and all(limits):
+        return Refusal(borrow=borrow, limit=limits[0])
+    return [source for source, limit in zip(sources, limits, strict=True) if not limit]
+
+
+def start_on_loan(draft: Draft, demand: Demand) -> Refusal | None:
+    sources = allowed_sources(draft.state, demand, borrow=True)
+    if isinstance(sources, Refusal):
+        return sources
+    found = find_place(draft.state, demand, Terms(draft.now_ms, borrow=True), sources)
+    if isinstance(found, NoRoom):
+        return Refusal(found, borrow=True)
+    slots = Reclaim(draft).clear(demand.gang, _wanted(found, borrowed=True))
+    bursting = not demand.spec.opportunistic
+    draft.emit(GangPlaced(draft.now_ms, demand.gang.id, slots, borrowed=True, bursting=bursting))
+    return None
+
+
+def start_in_own_cells(draft: Draft, demand: Demand, ahead: Ahead) -> Refusal | None:
+    state, now = draft.state, draft.now_ms
+    gang = state.gangs[demand.gang.id]
+    policy, running = state.policy(gang.spec.team), gang.run is not None
+    # A bursting gang's GPUs count towards its user's limit already.
+    sources = (
+        demand.sources(state.cells, False) if running else allowed_sources(state, demand, False)
+    )
+    if isinstance(sources, Refusal):
+        return sources
+    gentle = not gang.spec.may_preempt
+    anywhere = find_place(state, demand, Terms(now, gentle=gentle), sources)
+    refusal, fences = Refusal(), None
+    if isinstance(anywhere, NoRoom):
+        refusal.room = anywhere
+    else:
+        fences = _fences(draft, ahead, sources)
+        terms = Terms(now, gentle=gentle, fences=fences)
+        found = find_place(state, demand, terms, sources) if fences else anywhere
+        if not isinstance(found, NoRoom):
+            return _take(draft, gang, found, ahead, fences)
+        refusal.room, refusal.reserved_for = found, next(iter(fences.values())).holder
+        if policy.backfill:
+            refusal.reserved_until_ms = reserved_until_ms(state, fences, now)
+            if ends_in_time(gang, refusal, now):
+                return _take(draft, gang, anywhere, ahead, {})
+    if not running and may_have_victims(state, gang):
+        candidates, refusal.retry_ms = preemptible(state, gang, now)
+        refusal.preemptible_gpus = sum(len(s.gpus) for each in candidates for s in each.slots)
+        room = make_room(draft, demand, candidates, Terms(now, fences=fences or {}), sources)
+        if room and fences is None and (fences := _fences(draft, ahead, sources)):
+            refusal.reserved_for = next(iter(fences.values())).holder
+            room = make_room(draft, demand, candidates, Terms(now, fences=fences), sources)
+        if room:
+            displace(draft, room[0], gang.spec.name)
+            return _take(draft, gang, room[1], Ahead(), {})
+    may_yield = policy.backfill_preemptible and gang.spec.level is not Level.PRODUCTION
+    if may_yield and not running and not isinstance(anywhere, NoRoom):
+        return _take(draft, gang, anywhere, ahead, {}, yields=True)
+    return refusal
+
+
+def ends_in_time(gang: Gang, refusal: Refusal, now_ms: int) -> bool:
+    end = declared_end_ms(gang, now_ms)
+    return end is not None and end <= refusal.reserved_until_ms
+
+
+def _fences(draft: Draft, ahead: Ahead, sources: list[Source]) -> Fences:
+    fences, pools = ahead.fences(draft), draft.state.cells.pools
+    supplies = {supply for source in sources for supply in source.values()}
+    return {key: fence for key, fence in fences.items() if pools[key] in supplies}
+
+
+def _take(
+    draft: Draft,
+    gang: Gang,
+    placement: Placement,
+    ahead: Ahead,
+    fences: Fences,
+    yields: bool = False,
+) -> None:
+    state, now = draft.state, draft.now_ms
+    if gang.run:
+        _promote(draft, gang, placement, fences)
+    else:
+        reclaim = Reclaim(draft)
+        slots = reclaim.clear(gang, _wanted(placement))
+        protection_ms = state.policy(gang.spec.team).protected_run_seconds * 1000
+        until = now + protection_ms if gang.overdue and not yields else 0
+        draft.emit(GangPlaced(now, gang.id, slots, yields=yields, protected_until_ms=until))
+        reclaim.send_home()
+    # A gang that it overtook may have reserved these very cells, and must choose again.
+    used = {pick.pool.key for pick in placement if pick.pool}
+    for holder in sorted(state.rosters[gang.spec.team].reserving - ahead.ids):
+        reservation = state.gangs[holder].reservation
+        if reservation and reservation.pool in used:
+            draft.emit(CellsReserved(now, holder))
+
+
+def _promote(draft: Draft, gang: Gang, placement: Placement, fences: Fences) -> None:
+    """Where it runs, if that opens no more of the team's cells than moving would."""
+    state = draft.state
+    slots = state.members[gang.id].slots
+    running = [bare(slots[key]) for key in sorted(slots)]
+    holds = Holds(state.cells, fences)
+    try:
+        in_place = holds.take(gang.spec, running)
+    finally:
+        holds.release()
+    opened = (pick.unit for pick in placement if pick.binds)
+    moving = sum(unit.host.chain.sizes[unit.cell[0]] for unit in opened if unit and unit.cell)
+    if in_place and holds.new_root_gpus <= moving and not _over_standby(state, gang):
+        draft.emit(GangPromoted(draft.now_ms, gang.id, tuple(in_place)))
+    else:
+        standby = (replace(pick.slot(), standby=True, pod="") for pick in placement)
+        draft.emit(GangPromoted(draft.now_ms, gang.id, tuple(standby)))
+
+
+def _over_standby(state: State, gang: Gang) -> bool:
+    """Whether the gang runs on GPUs that are kept for another's return."""
+    return any(
+        other.standby and not set(other.gpus).isdisjoint(slot.gpus)
+        for slot in state.members[gang.id].slots.values()
+        for other in state.machines[slot.node].slots.values()
+    )
+
+
+def _wanted(placement: Placement, borrowed: bool = False) -> list[Wanted]:
+    return [
+        (replace(pick.slot(), borrowed=True) if borrowed else pick.slot(), pick.member)
+        for pick in placement
+    ]
+
+
+def find_more(
+    draft: Draft, demand: Demand, candidates: list[Victim]
+) -> tuple[list[Victim], Placement] | Refusal:
+    """A place for more members of a placed gang, with the victims that it would take."""
+    state, gang = draft.state, demand.gang
+    assert gang.run
+    borrow = gang.run.borrowed
+    sources = allowed_sources(state, demand, borrow)
+    if isinstance(sources, Refusal):
+        return sources
+    terms = Terms(draft.now_ms, borrow, gentle=not gang.spec.may_preempt)
+    found = find_place(state, demand, terms, sources)
+    if not isinstance(found, NoRoom):
+        return [], found
+    room = make_room(draft, demand, candidates, terms, sources) if candidates else None
+    return room or Refusal(found, borrow)
+
+
+def grant(draft: Draft, gang: Gang, victims: list[Victim], placement: Placement) -> None:
+    assert gang.run
+    displace(draft, victims, gang.spec.name)
+    reclaim = Reclaim(draft)
+    slots = reclaim.clear(gang, _wanted(placement, gang.run.borrowed))
+    draft.emit(SlotsGranted(draft.now_ms, gang.id, slots))
+    reclaim.send_home()

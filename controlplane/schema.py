@@ -1,0 +1,67 @@
+"""The base of the pydantic models that users write and read, and their errors in plain words."""
+
+import difflib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.alias_generators import to_camel
+from pydantic_core import ErrorDetails
+
+MAX_FLAWS = 20
+_MAX_PATH_LENGTH = 200
+
+
+class Input(BaseModel):
+    """What a user writes. A key that is not known is a mistake, and is refused."""
+
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid")
+
+
+class Flaw(NamedTuple):
+    path: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}" if self.path else self.message
+
+
+class FlawAt(ValueError):
+    """Raised by a validator, to point below the value that it checks."""
+
+    def __init__(self, place: Sequence[str | int], message: str) -> None:
+        super().__init__(message)
+        self.place = tuple(place)
+
+
+def flaws_of(error: ValidationError) -> list[Flaw]:
+    details = error.errors(include_url=False, include_input=False)
+    return [_flaw(detail) for detail in details[:MAX_FLAWS]]
+
+
+def _flaw(detail: ErrorDetails) -> Flaw:
+    place, message = detail["loc"], detail["msg"]
+    cause = detail.get("ctx", {}).get("error")
+    if isinstance(cause, ValueError):
+        place, message = place + getattr(cause, "place", ()), str(cause)
+    elif detail["type"] == "missing":
+        message = "is required"
+    elif detail["type"] == "extra_forbidden":
+        message = "is not a known field" + _suggestion(str(place[-1]))
+    elif detail["type"] in ("model_type", "dict_type"):
+        message = "must be an object"
+    else:
+        message = message.replace("Input should", "must").replace("String should", "must")
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in place)
+    return Flaw("".join(steps).removeprefix(".")[:_MAX_PATH_LENGTH], message)
+
+
+def _suggestion(key: str) -> str:
+    known = {
+        field.alias.lower(): field.alias
+        for model in Input.__subclasses__()
+        for field in model.model_fields.values()
+        if field.alias
+    }
+    close = difflib.get_close_matches(key[:64].lower(), known, n=1, cutoff=0.75)
+    return f"; did you mean {known[close[0]]}?" if close and known[close[0]] != key else " here"
