@@ -3,7 +3,10 @@
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from api import status
+from api import clusters, events, history, inspect, jobs, openapi, queues, status
+from api.auth import authenticate, install_guard
+from api.forecasts import install_forecasts
+from api.past import install_past, visit_the_past
 from api.problems import RETRY_SOON, Problem, answer_with_problems
 from api.services import SERVICES, Services
 
@@ -19,18 +22,32 @@ async def require_state(request: web.Request, handler: Handler) -> web.StreamRes
 
 ROUTE_TABLES: list[web.RouteTableDef] = [
     status.routes,
+    openapi.routes,
+    jobs.routes,
+    queues.routes,
+    clusters.routes,
+    inspect.routes,
+    events.routes,
+    history.routes,
 ]
 
 # Outermost first.
 MIDDLEWARES: list[Middleware] = [
     answer_with_problems,
+    inspect.answer_as_hived,
+    authenticate,
     require_state,
+    visit_the_past,
 ]
 
 
 def create_app(services: Services) -> web.Application:
     app = web.Application(middlewares=MIDDLEWARES)
     app[SERVICES] = services
+    install_guard(app)
+    install_past(app)
+    install_forecasts(app)
+    openapi.install_openapi(app)
     for routes in ROUTE_TABLES:
         app.add_routes(routes)
     return app

@@ -52,10 +52,10 @@ async def answer_with_problems(request: web.Request, handler: Handler) -> web.St
         streaming = request.writer.output_size > 0
         if streaming or (isinstance(error, web.HTTPException) and error.status < 400):
             raise
-        return _as_problem(request, error).response()
+        return as_problem(request, error).response()
 
 
-def _as_problem(request: web.Request, error: Exception) -> Problem:
+def as_problem(request: web.Request, error: Exception) -> Problem:
     match error:
         case Problem():
             return error

@@ -7,6 +7,8 @@ from typing import Protocol
 import msgspec
 from aiohttp import web
 
+from api.rates import DEFAULT_REQUEST_RATE
+from controlplane.jobs.specs import ShapeReader
 from controlplane.state import State
 from controlplane.store.model import Reply, Status
 from controlplane.store.postgres import PostgresStore
@@ -42,6 +44,8 @@ class Services:
     store: PostgresStore
     kube: Kube
     auth: str
+    read_shape: ShapeReader
+    max_request_rate: int = DEFAULT_REQUEST_RATE
 
 
 SERVICES = web.AppKey("services", Services)

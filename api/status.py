@@ -1,7 +1,10 @@
 """Probes, and where this replica stands."""
 
+from dataclasses import replace
+
 from aiohttp import web
 
+from api.past import state_for
 from api.problems import RETRY_SOON, Problem
 from api.services import SERVICES, json_response
 
@@ -23,7 +26,11 @@ async def ready(request: web.Request) -> web.Response:
 
 @routes.get("/v1/status")
 async def status(request: web.Request) -> web.Response:
+    """With `?at=`, `seq` and `stateHash` are those of that moment."""
     now = request.app[SERVICES].scheduler.status()
+    if request.query.get("at"):
+        state = await state_for(request)
+        now = replace(now, seq=state.seq, state_hash=state.hash())
     return json_response(
         {
             "replica": now.replica,

@@ -8,6 +8,7 @@ import os
 import secrets
 import signal
 import socket
+import ssl
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,17 +19,22 @@ from aiohttp import web
 
 from api.app import create_app
 from api.extender import BIND_REQUEST, Network, add_extender
+from api.rates import DEFAULT_REQUEST_RATE
 from api.services import Services
 from cellwright import logs
 from cellwright.commands.common import AddressType
+from cellwright.listening import Certificate, is_loopback
 from controlplane.config.problems import ConfigError
 from controlplane.config.reader import ConfigFile, read_config_file
-from controlplane.store.database import AccessRefused, Database, SchemaMissing
+from controlplane.jobs import requests as job_requests
+from controlplane.store import jobs as job_table
+from controlplane.store.database import AccessRefused, Database
 from controlplane.store.model import StoreUnavailable
 from controlplane.store.postgres import PostgresStore, Projection
-from migrations.upgrade import upgrade
+from migrations.upgrade import is_current, upgrade
 from workers.clock import SystemClock
 from workers.extender import HeadStart, is_handed_over
+from workers.jobs.adapter import template_shape
 from workers.kube.client import connect
 from workers.kube.protocol import Kube, KubeConfigError
 from workers.rounds import Handler
@@ -38,14 +44,13 @@ from workers.watchers.names import DEFAULT_SCHEDULER_NAMES
 log = logging.getLogger(__name__)
 
 # What the leader does with each kind of request, and the tables that follow the log.
-HANDLERS: dict[str, Handler] = {}
-PROJECTIONS: list[Projection] = []
+HANDLERS: dict[str, Handler] = {**job_requests.HANDLERS}
+PROJECTIONS: list[Projection] = [*job_table.PROJECTIONS]
 
 DEFAULT_LISTEN = ":9096"
 DRAIN_SECONDS = 2.0
 DATABASE_RETRY_SECONDS = 0.5
-# A restore creates the tables itself, and would fail if we got there first.
-EMPTY_DATABASE_SECONDS = 10
+SCHEMA_CHECK_SECONDS = 5.0
 
 
 class ServeError(Exception):
@@ -62,6 +67,9 @@ class ServeOptions:
     scheduler_names: tuple[str, ...] = ()
     extender: bool = False
     extender_callers: tuple[Network, ...] = ()
+    tls_files: tuple[Path, Path] | None = None  # the certificate and its key
+    insecure_allow_remote: bool = False
+    max_request_rate: int = DEFAULT_REQUEST_RATE
 
     def __repr__(self) -> str:
         return "ServeOptions(...)"  # the URL may hold a password
@@ -104,7 +112,9 @@ async def _serve_until_signal(options: ServeOptions) -> None:
 async def serving(options: ServeOptions) -> AsyncIterator[Server]:
     """Listen at once. The replica becomes ready when Postgres and Kubernetes have answered."""
     content, file = _read_config(options.config)
+    address = _address(options, file)
     try:
+        tls = Certificate(*options.tls_files).context if options.tls_files else None
         database = Database(options.database_url)
     except ValueError as error:
         raise ServeError(str(error)) from None
@@ -120,17 +130,18 @@ async def serving(options: ServeOptions) -> AsyncIterator[Server]:
         logs.show_seq(lambda: scheduler.state.seq)
         stack.callback(logs.show_seq, None)
 
-        app = create_app(Services(scheduler, store, kube, options.auth))
+        rate = options.max_request_rate
+        app = create_app(Services(scheduler, store, kube, options.auth, template_shape, rate))
         if options.extender:
             add_extender(app, options.extender_callers)
             scheduler.watchers.pod_feed.also_ours = is_handed_over
             scheduler.bind_steps.append(head_start.wait)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=DRAIN_SECONDS / 2)
         await runner.setup()
-        url = await _listen(runner, options.listen or _configured_address(file))
+        url = await _listen(runner, address, tls)
         log.info("listening on %s", url, extra={"replica": name})
 
-        loops = asyncio.create_task(_run_loops(scheduler, store, options.config, content))
+        loops = asyncio.create_task(_run_loops(scheduler, database, options.config, content))
         # Undone from the bottom up: the lease goes first, and writes under way still finish.
         stack.push_async_callback(_stop, loops)
         stack.push_async_callback(runner.cleanup)
@@ -166,6 +177,18 @@ async def _connect_to_kubernetes(
         raise ServeError(str(error)) from None
 
 
+def _address(options: ServeOptions, file: ConfigFile) -> tuple[str, int]:
+    host, port = options.listen or _configured_address(file)
+    if options.auth != "none" or options.insecure_allow_remote or is_loopback(host):
+        return host, port
+    if host == "0.0.0.0" and not options.listen:
+        return "127.0.0.1", port
+    raise ServeError(
+        f"with --auth none, anyone who reaches {host}:{port} could run pods in any namespace; "
+        f"use --listen 127.0.0.1:{port}, or insist with --insecure-allow-remote"
+    )
+
+
 def _configured_address(file: ConfigFile) -> tuple[str, int]:
     try:
         return AddressType()(file.connection.web_server_address or DEFAULT_LISTEN)
@@ -173,27 +196,30 @@ def _configured_address(file: ConfigFile) -> tuple[str, int]:
         raise ServeError(f"webServerAddress: {error.message}") from None
 
 
-async def _listen(runner: web.AppRunner, address: tuple[str, int]) -> str:
+async def _listen(
+    runner: web.AppRunner, address: tuple[str, int], tls: ssl.SSLContext | None
+) -> str:
     host, port = address
     shown = f"[{host}]" if ":" in host else host
     try:
         # None is every interface, of IPv6 too.
         everywhere = host == "0.0.0.0" and port != 0
-        await web.TCPSite(runner, None if everywhere else host, port, backlog=1024).start()
+        interface = None if everywhere else host
+        await web.TCPSite(runner, interface, port, backlog=1024, ssl_context=tls).start()
     except OSError as error:
         await runner.cleanup()
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise ServeError(f"cannot listen on {shown}:{port}: {cause}") from None
-    return f"http://{shown}:{runner.addresses[0][1]}"
+    return f"{'https' if tls else 'http'}://{shown}:{runner.addresses[0][1]}"
 
 
 async def _run_loops(
-    scheduler: Scheduler, store: PostgresStore, config: Path, content: bytes
+    scheduler: Scheduler, database: Database, config: Path, content: bytes
 ) -> None:
-    await _migrate(store.database)
+    await _migrate(database)
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(scheduler.run())
-        tasks.create_task(_migrate_if_emptied(store))
+        tasks.create_task(_migrate_after_restores(database))
         tasks.create_task(
             scheduler.config_loader.watch(lambda: asyncio.to_thread(config.read_bytes), content)
         )
@@ -213,19 +239,16 @@ async def _migrate(database: Database) -> None:
         await asyncio.sleep(DATABASE_RETRY_SECONDS)
 
 
-async def _migrate_if_emptied(store: PostgresStore) -> None:
-    """Start afresh on a database that was replaced by an empty one."""
-    empty_seconds = 0
+async def _migrate_after_restores(database: Database) -> None:
+    """The database may be replaced under us, by an empty one or by an older release's."""
+    was_current = True
     while True:
-        await asyncio.sleep(1)
+        await asyncio.sleep(SCHEMA_CHECK_SECONDS)
         with contextlib.suppress(StoreUnavailable):
-            try:
-                await store.head()
-                empty_seconds = 0
-            except SchemaMissing:
-                empty_seconds += 1
-            if empty_seconds >= EMPTY_DATABASE_SECONDS:
-                await upgrade(store.database)
+            # Only at the second look: a restore under way makes the tables itself.
+            if not was_current:
+                await upgrade(database)
+            was_current = await is_current(database)
 
 
 async def _stop(loops: asyncio.Task[None]) -> None:

@@ -9,34 +9,40 @@ from controlplane.store.database import Database
 _FOLDER = Path(__file__).parent
 _LOCK = 0x63656C6C  # any number that every release agrees on
 
+# A query of the catalog sees a table made while we waited for the lock; `to_regclass` may not.
+_HAS_VERSION = text("""
+    SELECT 1 FROM pg_tables
+    WHERE tablename = 'cellwright_version' AND schemaname = ANY(current_schemas(false))
+""")
+_VERSION = text("SELECT max(version_num) FROM cellwright_version")
+
 
 def latest_revision() -> str:
     """Revisions are numbered, and each file's name starts with its number."""
     return max(path.name[:4] for path in (_FOLDER / "versions").glob("[0-9]*.py"))
 
 
+async def is_current(database: Database) -> bool:
+    """Whether the schema is this release's, or a later one's."""
+    if not await database.execute(_HAS_VERSION):
+        return False
+    return _is_latest((await database.execute(_VERSION))[0][0])
+
+
 async def upgrade(database: Database) -> None:
-    """Run the missing revisions in one transaction. A later release's schema is left alone."""
-    async with database.transaction(timeout=10) as connection:
-        if await connection.run_sync(_is_current):
-            return
+    """Run the missing revisions in one transaction."""
+    if await is_current(database):
+        return
     async with database.transaction() as connection:
         # Others wait on this lock, so Postgres must take it away from a process that freezes.
         await connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = '30s'"))
         await connection.execute(text(f"SELECT pg_advisory_xact_lock({_LOCK})"))
-        if not await connection.run_sync(_is_current):
+        revision = await connection.scalar(_HAS_VERSION) and await connection.scalar(_VERSION)
+        if not _is_latest(revision):
             await connection.run_sync(_run_alembic)
 
 
-def _is_current(connection: Connection) -> bool:
-    # A query of the catalog sees a table made while we waited for the lock; its cache may not.
-    exists = text("""
-        SELECT 1 FROM pg_tables
-        WHERE tablename = 'cellwright_version' AND schemaname = ANY(current_schemas(false))
-    """)
-    if not connection.scalar(exists):
-        return False
-    revision = connection.scalar(text("SELECT max(version_num) FROM cellwright_version"))
+def _is_latest(revision: str | None) -> bool:
     return (revision or "") >= latest_revision()
 
 

@@ -7,14 +7,12 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from controlplane.planner import Planner
-
 from controlplane import events as e
 from controlplane.draft import Draft
+from controlplane.planner import Planner
 from controlplane.state import State
 from controlplane.store.model import Reply, Request, Verdict
 from workers.desk import check_storable
-from workers.reach import Reach
 from workers.watchers.cluster import Watchers
 
 log = logging.getLogger(__name__)
@@ -50,12 +48,9 @@ class _StorableDraft(Draft):
 
 
 class Rounds:
-    def __init__(
-        self, state: State, watchers: Watchers, reach: Reach, handlers: Mapping[str, Handler]
-    ) -> None:
+    def __init__(self, state: State, watchers: Watchers, handlers: Mapping[str, Handler]) -> None:
         self._state = state
         self._watchers = watchers
-        self._reach = reach
         self._handlers = handlers
         self._planner: Planner | None = None  # made once there is a whole cluster to look at
         self._paused_until_ms = 0
@@ -99,10 +94,8 @@ class Rounds:
     def _decide(self, draft: Draft) -> bool:
         if draft.now_ms < self._paused_until_ms:
             return False
-        if self._planner is None:
-            self._planner = Planner()
-            self._planner.extend_holds(draft.now_ms)  # nobody acted on them between the terms
-        elif self._reach.lost:
+        self._planner = self._planner or Planner(_report_fault)
+        if not self._watchers.reachable:
             self._planner.extend_holds(draft.now_ms)
         try:
             with draft.attempt():
@@ -113,3 +106,7 @@ class Rounds:
             self._planner = None
             self._paused_until_ms = draft.now_ms + PAUSE_AFTER_FAULT_MS
             return False
+
+
+def _report_fault(subject: str, error: Exception) -> None:
+    log.error("deciding for %s failed, and is put off", subject, exc_info=error)

@@ -18,7 +18,6 @@ from workers.effectors.runner import Effectors
 from workers.election import LEASE_SECONDS, Election, Lease, TermOver
 from workers.housekeeping import keep_house
 from workers.kube.protocol import Kube
-from workers.reach import Reach
 from workers.replica import Replica
 from workers.rounds import Handler, Rounds
 from workers.watchers.cluster import Watchers
@@ -28,6 +27,8 @@ log = logging.getLogger(__name__)
 POLL_SECONDS = 0.1
 RETRY_SECONDS = 0.25
 BAD_LOG_RETRY_SECONDS = 2.0
+# Longer than a restart of the API server, through which a change of leader would help nobody.
+CUT_OFF_SECONDS = 20.0
 STALE_SECONDS = 5.0  # without word from the database, a replica cannot know that it is current
 
 
@@ -54,7 +55,6 @@ class Scheduler:
         self._handlers = {LOAD_CONFIG: handle_load, **handlers}
         self._desk = Desk(name, store, clock)
         self._election = Election(name, store, clock)
-        self._reach = Reach(kube, clock)
         self._alarm = Alarm()
         self._allocator: Allocator | None = None
         self._lease: Lease | None = None
@@ -122,7 +122,6 @@ class Scheduler:
             tasks.create_task(self.watchers.run())
             tasks.create_task(self._store.listen(self._hinted))
             tasks.create_task(self._desk.run())
-            tasks.create_task(self._reach.run())
             tasks.create_task(self.config_loader.run(self.name, self._desk, self._wake_allocator))
             while True:
                 if lease := await self._follow():
@@ -145,7 +144,7 @@ class Scheduler:
             self._current_at = self._clock.monotonic()
             self._report(trouble="", log_fault="")
             self._desk.look_for_answers()
-            if self.watchers.synced and not (self._reach.lost or self._retiring):
+            if self.watchers.synced and self.watchers.reachable and not self._retiring:
                 lease = await self._election.campaign(head)
                 if lease and not self._retiring:
                     return lease
@@ -170,7 +169,7 @@ class Scheduler:
                 # The last leader may have appended between our poll and our takeover.
                 self._head = await self._store.head()
                 await self.replica.catch_up(self._head)
-                tasks.create_task(self._reach.require())
+                tasks.create_task(self._require_cluster())
                 tasks.create_task(keep_house(self._store, self.replica))
                 if self._behind_cluster:
                     # The log no longer shows the last binds, and a watch may not show them yet.
@@ -208,7 +207,7 @@ class Scheduler:
             self.watchers,
             self._desk,
             self.config_loader,
-            Rounds(self.state, self.watchers, self._reach, self._handlers),
+            Rounds(self.state, self.watchers, self._handlers),
         )
         self._desk.open(allocator.wake)
         try:
@@ -217,6 +216,15 @@ class Scheduler:
             self._allocator = None
             self._desk.close()
             self.watchers.follow()
+
+    async def _require_cluster(self) -> None:
+        """End the term of a leader that is cut off, since another replica may not be."""
+        reached_at = self._clock.monotonic()
+        while self._clock.monotonic() < reached_at + CUT_OFF_SECONDS:
+            await asyncio.sleep(1)
+            if self.watchers.reachable:
+                reached_at = self._clock.monotonic()
+        raise TermOver(f"the API server has been out of reach for {CUT_OFF_SECONDS:.0f} s")
 
     async def _fold_up_to(self, seq: int) -> None:
         if self.replica.position.seq >= seq:

@@ -36,6 +36,28 @@ from cellwright.commands.common import Address, AddressType
     help="How callers of the API are checked.",
 )
 @click.option(
+    "--insecure-allow-remote",
+    is_flag=True,
+    help="With --auth none, listen beyond loopback. Anyone there can then run pods.",
+)
+@click.option(
+    "--tls-cert-file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Serve HTTPS with this PEM certificate. It is loaded again when it changes.",
+)
+@click.option(
+    "--tls-key-file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The certificate's private key.",
+)
+@click.option(
+    "--max-request-rate",
+    type=click.IntRange(1, 10**9),
+    default=5_000,
+    metavar="N",
+    help="Requests a second that this replica takes from one caller.",
+)
+@click.option(
     "--scheduler-name",
     "scheduler_names",
     multiple=True,
@@ -67,6 +89,10 @@ def command(
     kubeconfig: str | None,
     listen: Address | None,
     auth: str,
+    insecure_allow_remote: bool,
+    tls_cert_file: Path | None,
+    tls_key_file: Path | None,
+    max_request_rate: int,
     scheduler_names: tuple[str, ...],
     extender: bool,
     extender_allow: tuple[str, ...],
@@ -76,6 +102,8 @@ def command(
 
     Any number of replicas can share a database. One leads, and all of them answer the API.
     """
+    if bool(tls_cert_file) != bool(tls_key_file):
+        raise click.UsageError("--tls-cert-file and --tls-key-file go together")
     if extender_allow and not extender:
         raise click.UsageError("--extender-allow needs --extender")
     try:
@@ -93,7 +121,17 @@ def command(
     logs.configure(log_level)
     names = tuple(name for given in scheduler_names for name in given.split(",") if name)
     options = serve.ServeOptions(
-        config, database_url, kubeconfig, listen, auth, names, extender, callers
+        config,
+        database_url,
+        kubeconfig,
+        listen,
+        auth,
+        names,
+        extender,
+        callers,
+        tls_files=(tls_cert_file, tls_key_file) if tls_cert_file and tls_key_file else None,
+        insecure_allow_remote=insecure_allow_remote,
+        max_request_rate=max_request_rate,
     )
     try:
         serve.run(options)

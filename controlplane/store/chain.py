@@ -53,14 +53,22 @@ def seal(
     return entries
 
 
-def unseal(after: Position, entry: Entry) -> e.Event:
-    """Check that the entry is the next one of this history, and decode it."""
+def check_link(after: Position, entry: Entry) -> None:
+    """Check that the entry is the next one of this history."""
     if entry.seq != after.seq + 1:
         raise BrokenChain(after.seq + 1, "is missing")
     if entry.version > e.FORMAT_VERSION:
         raise LaterRelease(entry.seq, f"has format {entry.version}, from a later release")
     if entry.hash != link(after.hash, entry.version, entry.body):
         raise BrokenChain(entry.seq, "does not match the hash chain")
+
+
+def unseal(after: Position, entry: Entry) -> e.Event:
+    check_link(after, entry)
+    return open_entry(entry)
+
+
+def open_entry(entry: Entry) -> e.Event:
     try:
         return e.decode(entry.body)
     except msgspec.DecodeError as error:
@@ -72,12 +80,20 @@ def pack_snapshot(state: State, position: Position) -> StoredSnapshot:
     return StoredSnapshot(position, state.now_ms, e.FORMAT_VERSION, state.hash(), body)
 
 
-def unpack_snapshot(stored: StoredSnapshot) -> State:
+def open_snapshot(stored: StoredSnapshot) -> snapshot.Snapshot:
     seq = stored.position.seq
     if stored.version > e.FORMAT_VERSION:
         raise LaterRelease(seq, f"has a snapshot of format {stored.version}, from a later release")
     try:
-        state = snapshot.restore(snapshot.decode(zlib.decompress(stored.body)))
+        return snapshot.decode(zlib.decompress(stored.body))
+    except (zlib.error, ValueError, msgspec.DecodeError) as error:
+        raise LogError(seq, f"has a damaged snapshot: {error!r}") from error
+
+
+def unpack_snapshot(stored: StoredSnapshot) -> State:
+    seq, tables = stored.position.seq, open_snapshot(stored)
+    try:
+        state = snapshot.restore(tables)
     except Exception as error:  # damage can surface anywhere in the rebuilding of the indexes
         raise LogError(seq, f"has a damaged snapshot: {error!r}") from error
     if (state.seq, state.hash()) != (seq, stored.state_hash):

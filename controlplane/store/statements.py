@@ -11,13 +11,16 @@ from controlplane.store.model import Hint
 
 KEY_HOURS = 24
 SNAPSHOTS_KEPT = 3
+MILESTONE_EVENTS = (
+    200_000  # the first snapshot of each such stretch stays, for replay to start from
+)
 
 _HEAD = "seq, hash, pruned_seq, leader, epoch, lease_ends <= clock_timestamp(), batch_key"
 _EXTEND = "lease_ends = clock_timestamp() + make_interval(secs => :lease_seconds)"
 _HOLDS_LEASE = "leader = :leader AND epoch = :epoch"
 
 
-def _rows(prefix: str, *columns: str) -> str:
+def rows_of(prefix: str, *columns: str) -> str:
     arrays = ", ".join(f"CAST(:{prefix}_{column} AS text[])" for column in columns)
     return f"unnest({arrays}) WITH ORDINALITY AS {prefix}({', '.join(columns)}, number)"
 
@@ -46,7 +49,7 @@ _ADVANCE = f"""
 INSERT_EVENTS = f"""
     INSERT INTO events (seq, at_ms, kind, gang, version, body, hash)
     SELECT event.seq::bigint, at_ms::bigint, kind, gang, version::integer, body, hash
-    FROM advanced, {_rows("event", "seq", "at_ms", "kind", "gang", "version", "body", "hash")}
+    FROM advanced, {rows_of("event", "seq", "at_ms", "kind", "gang", "version", "body", "hash")}
 """
 
 # A request that the leader took itself has no row yet. A second verdict on one request would set
@@ -56,7 +59,7 @@ ANSWER_REQUESTS = f"""
     SELECT id, kind, key, verdict, body, reply.seq::bigint, now(), now() + CASE
         WHEN key <> '' AND verdict = 'accepted' THEN interval '{KEY_HOURS} hours'
         ELSE interval '0' END
-    FROM advanced, {_rows("reply", "id", "kind", "key", "verdict", "body", "seq")}
+    FROM advanced, {rows_of("reply", "id", "kind", "key", "verdict", "body", "seq")}
     ON CONFLICT (id) DO UPDATE SET
         verdict = excluded.verdict, seq = excluded.seq, expires = excluded.expires,
         body = CASE WHEN requests.verdict IS NULL THEN excluded.body END
@@ -76,7 +79,7 @@ POST_REQUESTS = text(f"""
         INSERT INTO requests (id, kind, key, body, posted, expires)
         SELECT id, kind, key, body, now() + number * interval '1 microsecond',
             now() + make_interval(secs => seconds::float8)
-        FROM {_rows("request", "id", "kind", "key", "body", "seconds")}
+        FROM {rows_of("request", "id", "kind", "key", "body", "seconds")}
         ON CONFLICT (id) DO NOTHING
     )
     SELECT pg_notify('{Hint.REQUESTS}', '')::text
@@ -129,5 +132,8 @@ DROP_OLD_SNAPSHOTS = text(f"""
     DELETE FROM snapshots USING head
     WHERE snapshots.seq <> head.pruned_seq AND snapshots.seq <> :seq AND snapshots.seq NOT IN (
         SELECT seq FROM snapshots ORDER BY seq DESC LIMIT {SNAPSHOTS_KEPT}
+    ) AND snapshots.seq NOT IN (
+        SELECT min(seq) FROM snapshots WHERE seq >= {MILESTONE_EVENTS}
+        GROUP BY seq / {MILESTONE_EVENTS}
     )
 """)
