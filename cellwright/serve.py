@@ -39,6 +39,7 @@ from workers.kube.client import connect
 from workers.kube.protocol import Kube, KubeConfigError
 from workers.rounds import Handler
 from workers.scheduler import Scheduler
+from workers.training_jobs.controller import TrainingJobs
 from workers.watchers.names import DEFAULT_SCHEDULER_NAMES
 
 log = logging.getLogger(__name__)
@@ -141,7 +142,10 @@ async def serving(options: ServeOptions) -> AsyncIterator[Server]:
         url = await _listen(runner, address, tls)
         log.info("listening on %s", url, extra={"replica": name})
 
-        loops = asyncio.create_task(_run_loops(scheduler, database, options.config, content))
+        resources = TrainingJobs(scheduler, database, kube, guarded=options.auth != "none")
+        loops = asyncio.create_task(
+            _run_loops(scheduler, resources, database, options.config, content)
+        )
         # Undone from the bottom up: the lease goes first, and writes under way still finish.
         stack.push_async_callback(_stop, loops)
         stack.push_async_callback(runner.cleanup)
@@ -214,11 +218,12 @@ async def _listen(
 
 
 async def _run_loops(
-    scheduler: Scheduler, database: Database, config: Path, content: bytes
+    scheduler: Scheduler, resources: TrainingJobs, database: Database, config: Path, content: bytes
 ) -> None:
     await _migrate(database)
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(scheduler.run())
+        tasks.create_task(resources.run())
         tasks.create_task(_migrate_after_restores(database))
         tasks.create_task(
             scheduler.config_loader.watch(lambda: asyncio.to_thread(config.read_bytes), content)

@@ -94,6 +94,9 @@ def _turn(state: State, share: _Share, now_ms: int) -> tuple[float, float, int, 
 
 
 def _newcomers(state: State, gang: Gang) -> list[Member]:
+    job = state.jobs.get(gang.id)
+    if job and job.progress.succeeded.keys() & {r.name for r in job.spec.roles if r.max_replicas}:
+        return []  # it is finishing, and a new pod would begin the work again
     pending = pending_by_set(state, gang)
     members: list[Member] = []
     for each in gang.spec.root.all_sets():

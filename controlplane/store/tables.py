@@ -65,3 +65,20 @@ snapshots = Table(
     Column("state_hash", Text, nullable=False),
     Column("body", LargeBinary, nullable=False),
 )
+
+# Follows the log. `outcome` is "unfinished" while the state has the job and its real progress.
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("seq", BigInteger, nullable=False),
+    Column("created_ms", BigInteger, nullable=False),
+    Column("namespace", Text, nullable=False),
+    Column("team", Text, nullable=False),
+    Column("submitter", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("level", Text, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("spec", Text, nullable=False),
+    Column("progress", Text, nullable=False),
+)

@@ -6,10 +6,13 @@ from controlplane import intake
 from controlplane.config.model import Settings
 from controlplane.draft import Draft
 from controlplane.gangs import PodInfo, PodReport
+from controlplane.jobs import life
+from controlplane.jobs import pods as job_pods
 from controlplane.levels import LEVEL_WEIGHTS
 from controlplane.state import State
 from workers.adapters.hived.bind_info import read_isolation
 from workers.adapters.registry import ADAPTERS, REFINERS
+from workers.jobs.adapter import ending_of
 from workers.kube.cache import Key
 from workers.kube.objects import Pod
 from workers.watchers.budgets import BUDGETS, Budgets
@@ -32,7 +35,7 @@ class PodFeed:
         self._translator = PodTranslator(ADAPTERS, REFINERS, self._lookup)
         self._budgets = Budgets(caches[BUDGETS], caches[PODS], self._queue)
         self._leading = False
-        self._gone: dict[str, str] = {}  # uid to outcome
+        self._gone: dict[str, Pod | None] = {}  # by uid: the pod, if it finished and is still there
         self._changed: dict[Key, None] = {}
         # Only while reconciling:
         self._bound: dict[Key, None] = {}
@@ -60,7 +63,7 @@ class PodFeed:
         for uid, known in state.pods.items():
             cached = self._cached(known.info)
             if cached is None or cached.finished:
-                self._gone[uid] = _outcome(cached)
+                self._gone[uid] = cached
         live = (pod for pod in self._pods.values() if not pod.finished)
         for pod in sorted(live, key=_age):
             (self._bound if pod.spec.node_name else self._pending)[pod.metadata.key] = None
@@ -74,10 +77,10 @@ class PodFeed:
 
     def feed(self, draft: Draft, limit: int) -> bool:
         self._read_from(draft.state)
-        for uid, outcome in take(self._gone, limit):
+        for uid, last in take(self._gone, limit):
             if uid in draft.state.pods:
                 with guarded(draft, f"the end of pod {uid}"):
-                    intake.observe_pod_gone(draft, uid, outcome)
+                    life.pod_gone(draft, uid, _outcome(last), *ending_of(last))
         if self._gone:
             return True
         if self._bound:
@@ -90,7 +93,7 @@ class PodFeed:
             for key, _ in take(queue, limit):
                 with guarded(draft, f"pod {'/'.join(key)}"):
                     if report := self._report(draft, key):
-                        intake.observe_pod(draft, report)
+                        job_pods.observe_pod(draft, report)
             if queue:
                 return True
         return False
@@ -108,7 +111,7 @@ class PodFeed:
                 if report and report.gang and report.seats:
                     self._strangers.setdefault(report.gang.name, []).append(report)
                 elif report:
-                    intake.observe_pod(draft, report)
+                    job_pods.observe_pod(draft, report)
         if not self._bound:
             # Where a team's cells do not suffice for all, the gangs adopted first keep them.
             self._strangers = dict(sorted(self._strangers.items(), key=lambda of: _rank(of[1][0])))
@@ -138,12 +141,13 @@ class PodFeed:
         # A pod stays in its gang even if a leader with other scheduler names takes over.
         in_gang = known is not None and bool(known.gang)
         self._lookup.begin(key)
-        return self._translator.report(
+        report = self._translator.report(
             pod,
             ours=ours or in_gang,
             adopt=bool(pod.spec.node_name) and not _is_placed(draft.state, pod),
             protected=self._budgets.protects(pod.metadata),
         )
+        return job_pods.vetted(draft.state, report)
 
     def is_ours(self, pod: Pod) -> bool:
         return pod.spec.scheduler_name in self.names or self.also_ours(pod)
@@ -160,7 +164,7 @@ class PodFeed:
         elif old and not old.finished:
             self._lookup.forget(old.metadata.key)
             self._changed.pop(old.metadata.key, None)  # or a namesake would inherit its turn
-            self._gone[old.metadata.uid] = _outcome(new)
+            self._gone[old.metadata.uid] = new
             self._wake()
 
     def _queue(self, key: Key) -> None:

@@ -1,0 +1,150 @@
+"""Answers that come from trying the policy out: explanations, start times and dry runs."""
+
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from aiohttp import web
+from pydantic import Field
+
+from api import auth
+from api.job_views import Place, Time, place_of, time_or_none
+from api.past import now_for
+from api.schemas import Schema
+from controlplane.jobs.records import Job, JobState
+from controlplane.jobs.specs import gang_spec
+from controlplane.jobs.standing import standing
+from controlplane.levels import Level
+from controlplane.policy import forecast, queue
+from controlplane.policy.explain import explain
+from controlplane.policy.forecast import TOO_FAR_BACK, Displaced, Estimate
+from controlplane.state import State
+
+FRESH_SECONDS = 1.0
+# A forecast holds up the event loop. A slow one is reused for this many times its cost, even if
+# the state has moved on, so that callers who poll cannot crowd out scheduling.
+REST_FACTOR = 10
+SLOW_SECONDS = 0.1
+
+
+class Explanation(Schema):
+    id: str
+    state: JobState
+    reason: str = Field(description="A stable code.")
+    message: str
+    position: int | None = Field(description="In its queue, where 1 goes next.")
+    estimated_start: Time | None
+    estimate_note: str | None = Field(description="Why there is no estimate.")
+
+
+class Victim(Schema):
+    """Where the caller may not read its namespace, all that names it is null."""
+
+    id: str | None
+    name: str | None
+    namespace: str | None
+    user: str | None
+    level: Level
+    pods: int = Field(description="That it would lose. With 0 it would run on as a borrower.")
+
+
+class DryRunView(Schema):
+    dry_run: bool = True
+    starts_now: bool
+    reason: str | None
+    message: str | None
+    estimated_start: Time | None
+    estimate_note: str | None
+    placement: list[Place]
+    preempts: list[Victim]
+
+
+class _Forecast(NamedTuple):
+    estimates: dict[str, Estimate]
+    seq: int
+    made_at: float
+    cost_seconds: float
+
+    def serves(self, state: State) -> bool:
+        age, rest = time.monotonic() - self.made_at, self.cost_seconds * REST_FACTOR
+        if state.seq == self.seq:
+            return age < max(FRESH_SECONDS, rest)
+        return self.cost_seconds > SLOW_SECONDS and age < rest
+
+
+_FORECASTS = web.AppKey("forecasts", dict[str, _Forecast])
+_NOT_YET = Estimate(None, "it has not been estimated yet")
+
+
+def install_forecasts(app: web.Application) -> None:
+    app[_FORECASTS] = {}
+
+
+def estimates_for(request: web.Request, state: State, team: str) -> Mapping[str, Estimate]:
+    kept = {} if "at" in request.query else request.app[_FORECASTS]
+    if team not in kept or not kept[team].serves(state):
+        began, work_began = time.monotonic(), time.thread_time()
+        estimates = forecast.estimates(state, team, now_for(request))
+        kept[team] = _Forecast(estimates, state.seq, began, time.thread_time() - work_began)
+    return kept[team].estimates
+
+
+def estimate_of(
+    estimates: Mapping[str, Estimate], gang_id: str, position: int
+) -> tuple[str | None, str | None]:
+    """The time, or why there is none."""
+    absent = TOO_FAR_BACK if position > forecast.FORECAST_GANGS else _NOT_YET
+    estimate = estimates.get(gang_id, absent)
+    return time_or_none(estimate.start_ms), estimate.why_unknown or None
+
+
+def explanation(request: web.Request, state: State, job: Job) -> Explanation:
+    gang, now_ms = state.gangs.get(job.id), now_for(request)
+    reason, message = standing(state, job, explain(state, job.id, now_ms) if gang else None)
+    position = start = note = None
+    if gang and gang.queued:
+        position = queue.position(state, gang, now_ms) + 1
+        is_near = position <= forecast.FORECAST_GANGS
+        estimates = estimates_for(request, state, gang.spec.team) if is_near else {}
+        start, note = estimate_of(estimates, job.id, position)
+    elif gang and gang.suspended:
+        note = "it is not in the queue"
+    elif gang and job.progress.state is JobState.QUEUED:
+        start = time_or_none(now_ms)
+    return Explanation(
+        id=job.id,
+        state=job.progress.state,
+        reason=reason,
+        message=message,
+        position=position,
+        estimated_start=start,
+        estimate_note=note,
+    )
+
+
+async def dry_run_view(request: web.Request, state: State, job: Job) -> DryRunView:
+    found = forecast.dry_run(state, gang_spec(job), now_for(request))
+    victims = [_victim(state, each) for each in found.victims]
+    readable = await auth.readable(request, (each.gang.spec.namespace for each in found.victims))
+    nameless = dict.fromkeys(("id", "name", "namespace", "user"))
+    return DryRunView(
+        starts_now=found.wait is None,
+        reason=found.wait.reason if found.wait else None,
+        message=found.wait.message if found.wait else None,
+        estimated_start=time_or_none(found.estimate.start_ms),
+        estimate_note=found.estimate.why_unknown or None,
+        placement=[place_of(slot) for slot in found.slots],
+        preempts=[v if v.namespace in readable else v.model_copy(update=nameless) for v in victims],
+    )
+
+
+def _victim(state: State, displaced: Displaced) -> Victim:
+    gang, job = displaced.gang, state.jobs.get(displaced.gang.id)
+    return Victim(
+        id=gang.id,
+        name=job.spec.name if job else gang.spec.name,
+        namespace=gang.spec.namespace,
+        user=gang.spec.user,
+        level=gang.spec.level,
+        pods=displaced.pods,
+    )

@@ -1,0 +1,24 @@
+"""The base of every answer's model."""
+
+from collections.abc import Mapping
+
+from aiohttp import web
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+
+class Schema(BaseModel):
+    """Written with Python's names, and sent in camelCase."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        populate_by_name=True,
+        json_schema_serialization_defaults_required=True,
+    )
+
+
+def model_response(
+    model: BaseModel, status: int = 200, headers: Mapping[str, str] | None = None
+) -> web.Response:
+    body = model.__pydantic_serializer__.to_json(model, by_alias=True)
+    return web.Response(body=body, status=status, headers=headers, content_type="application/json")

@@ -1,0 +1,56 @@
+"""What guards a replica's port: TLS, and keeping an API without auth to its own machine."""
+
+import ipaddress
+import logging
+import socket
+import ssl
+from pathlib import Path
+
+log = logging.getLogger(__name__)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except OSError:
+        return False
+    return all(ipaddress.ip_address(address[0]).is_loopback for *_, address in found)
+
+
+class Certificate:
+    """Read again when its files change, since certificates are renewed while we run."""
+
+    def __init__(self, cert_file: Path, key_file: Path) -> None:
+        """Raises ValueError."""
+        self._files = (cert_file, key_file)
+        self._stamps: tuple[int, ...] = ()
+        self.context = self._current = self._load()
+        self.context.sni_callback = self._choose
+
+    def _load(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.minimum_version = ssl.TLSVersion.TLSv1_2
+        try:
+            self._stamps = self._read_stamps()
+            # Without a password, OpenSSL would ask the terminal for one.
+            context.load_cert_chain(*self._files, password=b"")
+        except ssl.SSLError:
+            cert, key = self._files
+            why = "are not a PEM certificate and its unencrypted key"
+            raise ValueError(f"{cert} and {key} {why}") from None
+        except OSError as error:
+            raise ValueError(
+                f"cannot read {error.filename or 'the TLS files'}: {error.strerror}"
+            ) from None
+        return context
+
+    def _read_stamps(self) -> tuple[int, ...]:
+        return tuple(file.stat().st_mtime_ns for file in self._files)
+
+    def _choose(self, connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
+        try:
+            if self._read_stamps() != self._stamps:
+                self._current = self._load()
+        except (OSError, ValueError) as error:
+            log.warning("keeping the old TLS certificate: %s", error)
+        connection.context = self._current

@@ -1,0 +1,1 @@
+"""Jobs that are submitted to Cellwright itself, which creates their pods."""

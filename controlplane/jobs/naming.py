@@ -1,0 +1,55 @@
+"""The names and labels of a job's objects, and the ticket that proves a pod is the job's own."""
+
+import hmac
+from collections.abc import Mapping
+
+from controlplane.jobs.records import JobSpec
+
+JOB_LABEL = "cellwright.io/job"
+ROLE_LABEL = "cellwright.io/role"
+RANK_LABEL = "cellwright.io/rank"
+GPUS_LABEL = "cellwright.io/gpus"
+TICKET_LABEL = "cellwright.io/ticket"
+
+_HOSTNAME_LENGTH = 63
+_RANK_LENGTH = 5
+_ID_LETTERS = "abcdefghijkmnpqrstuvwxyz23456789"
+
+
+def job_id(spec: JobSpec, entropy: bytes) -> str:
+    """The job's name and a letter for each byte. It is also the name of its Service."""
+    suffix = id_suffix(entropy)
+    longest_role = max(len(role.name) for role in spec.roles)
+    room = _HOSTNAME_LENGTH - len(suffix) - longest_role - _RANK_LENGTH - len("---")
+    stem = spec.name if spec.name[0].isalpha() else f"job-{spec.name}"
+    return f"{stem[:room].rstrip('-')}-{suffix}"
+
+
+def id_suffix(entropy: bytes) -> str:
+    return "".join(_ID_LETTERS[byte % len(_ID_LETTERS)] for byte in entropy)
+
+
+def pod_name(job: str, role: str, rank: int) -> str:
+    return f"{job}-{role}-{rank}"
+
+
+def claim_template_name(job: str, role: str) -> str:
+    return f"{job}-{role}"
+
+
+def ticket(secret: str, name: str, role: str, rank: str, vacant_since_ms: int) -> str:
+    """Good for one pod name and one vacancy, so a copy from an earlier pod admits nobody."""
+    claim = f"{name} {role} {rank} {vacant_since_ms}"
+    signature = hmac.new(secret.encode(), claim.encode(), "sha256").hexdigest()[:32]
+    return f"{vacant_since_ms}.{signature}"
+
+
+def issued_ms(secret: str, name: str, labels: Mapping[str, str]) -> int | None:
+    """When the vacancy began that this pod was made for. None unless this job made the pod."""
+    shown = labels.get(TICKET_LABEL, "")
+    since = shown.partition(".")[0]
+    if not (shown.isascii() and since.isdecimal()):
+        return None
+    role, rank = labels.get(ROLE_LABEL, ""), labels.get(RANK_LABEL, "")
+    genuine = hmac.compare_digest(shown, ticket(secret, name, role, rank, int(since)))
+    return int(since) if genuine else None

@@ -1,0 +1,168 @@
+"""What the leader does when a user submits, changes or cancels a job."""
+
+from collections.abc import Callable
+
+import msgspec
+from msgspec.structs import replace
+
+from controlplane import events as e
+from controlplane import intake
+from controlplane.draft import Draft
+from controlplane.jobs import events as j
+from controlplane.jobs import life
+from controlplane.jobs.model import InvalidJob, JobChange
+from controlplane.jobs.records import Job, JobSpec, JobState
+from controlplane.jobs.specs import changed_spec, delivered_by, gang_spec
+from controlplane.policy.admission import objection
+from controlplane.reasons import Cause, Reason
+from controlplane.record import Record
+from controlplane.schema import Flaw
+from controlplane.state import State
+
+SUBMIT = "job.submit"
+CHANGE = "job.change"
+CANCEL = "job.cancel"
+
+MAX_JOBS = 250_000  # unfinished ones, in the whole cluster
+MAX_TEMPLATE_BYTES = 1024**3  # of those jobs together
+
+QUEUE_FULL = "QueueFull"
+FINISHED = "Finished"
+
+
+class Refusal(Record, frozen=True):
+    reason: str
+    message: str
+    flaws: tuple[Flaw, ...] = ()
+
+
+class Submission(Record, frozen=True):
+    job: Job
+    fingerprint: str  # of the request's body
+
+
+class Receipt(Record, frozen=True):
+    """Kept with the request's idempotency key."""
+
+    id: str
+    created_ms: int
+    fingerprint: str
+
+
+class Amendment(Record, frozen=True):
+    id: str
+    change: str  # a JobChange, as JSON
+
+
+def submit(draft: Draft, job: Job) -> Refusal | None:
+    state = draft.state
+    job = as_admitted(state, job)
+    if refusal := refusal_of(state, job):
+        return refusal
+    job = replace(job, order=state.seq + 1, created_ms=draft.now_ms)
+    draft.emit(j.JobSubmitted(draft.now_ms, job.id, job))
+    draft.emit(e.GangArrived(draft.now_ms, job.id, gang_spec(job)))
+    life.settle_queueing(draft, job.id)
+    return None
+
+
+def as_admitted(state: State, job: Job) -> Job:
+    return replace(job, spec=delivered_by(job.spec, state.config.settings.gpu_delivery))
+
+
+def refusal_of(state: State, job: Job) -> Refusal | None:
+    if job.id in state.gangs or job.id in state.remains:
+        return Refusal(Reason.INVALID, f"the id {job.id} is taken; submit the job again")
+    return _objection(state, job) or _no_room(state, job)
+
+
+def change(draft: Draft, job_id: str, wish: JobChange) -> Refusal | None:
+    state = draft.state
+    job = state.jobs.get(job_id)
+    if job is None:
+        return Refusal(FINISHED, f"the job {job_id} has finished")
+    try:
+        changed = replace(job, spec=changed_spec(job.spec, wish))
+    except InvalidJob as error:
+        return Refusal(Reason.INVALID, str(error), tuple(error.errors))
+    if changed == job:
+        return None
+    # A job that a new config no longer admits can still be suspended, or made smaller.
+    if _asks_anew(job.spec, changed.spec) and (refusal := _objection(state, changed)):
+        return refusal
+    draft.emit(j.JobChanged(draft.now_ms, job_id, changed.spec))
+    if changed.spec.suspend:
+        life.release(draft, job_id, Cause.STOPPED)
+    if gang_spec(changed) != gang_spec(job):
+        intake.revise_gang(draft, job_id, gang_spec(changed))
+    life.settle_queueing(draft, job_id)
+    return None
+
+
+def cancel(draft: Draft, job_id: str, user: str) -> None:
+    """Of a job that has already finished, the pods that were kept for their logs go."""
+    state = draft.state
+    if job_id in state.jobs:
+        life.end(draft, job_id, JobState.CANCELLED, "Cancelled", f"{user} cancelled it.")
+    elif (remains := state.remains.get(job_id)) and remains.keep_until_ms > draft.now_ms:
+        draft.emit(j.JobTidied(draft.now_ms, job_id, replace(remains, keep_until_ms=draft.now_ms)))
+
+
+def _asks_anew(old: JobSpec, new: JobSpec) -> bool:
+    grows = any(b.replicas > a.replicas for a, b in zip(old.roles, new.roles, strict=True))
+    return grows or new.level is not old.level
+
+
+def _objection(state: State, job: Job) -> Refusal | None:
+    skus = state.config.skus
+    for role in job.spec.roles:
+        if role.sku and role.sku not in skus:
+            known = ", ".join(sorted(skus)) or "none"
+            return Refusal(Reason.NEVER_FITS, f"there is no SKU {role.sku}; there are: {known}")
+    wait = objection(state, gang_spec(job))
+    return Refusal(wait.reason, wait.message) if wait else None
+
+
+def _no_room(state: State, job: Job) -> Refusal | None:
+    team = job.spec.virtual_cluster
+    policy = state.policy(team)
+    limit = policy.user_limits.get(job.user, policy.limits).max_queued
+    queued = state.job_index.queued[team, job.user]
+    if limit is not None and queued >= limit:
+        why = f"{job.user} has {queued:,} jobs queued in {team}, and may have {limit:,}"
+        return Refusal(Reason.USER_LIMIT, why)
+    if len(state.jobs) >= MAX_JOBS:
+        return Refusal(QUEUE_FULL, f"the cluster holds {MAX_JOBS:,} unfinished jobs, its limit")
+    if state.job_index.template_bytes >= MAX_TEMPLATE_BYTES:
+        why = f"unfinished jobs' templates take {MAX_TEMPLATE_BYTES:,} bytes, their limit"
+        return Refusal(QUEUE_FULL, why)
+    return None
+
+
+def _handle_submit(draft: Draft, body: str) -> tuple[bool, str]:
+    submission = msgspec.json.decode(body, type=Submission)
+    if refusal := submit(draft, submission.job):
+        return False, as_body(refusal)
+    return True, as_body(Receipt(submission.job.id, draft.now_ms, submission.fingerprint))
+
+
+def _handle_change(draft: Draft, body: str) -> tuple[bool, str]:
+    amendment = msgspec.json.decode(body, type=Amendment)
+    refusal = change(draft, amendment.id, JobChange.model_validate_json(amendment.change))
+    return refusal is None, as_body(refusal)
+
+
+def _handle_cancel(draft: Draft, body: str) -> tuple[bool, str]:
+    cancel(draft, *msgspec.json.decode(body, type=tuple[str, str]))
+    return True, ""
+
+
+def as_body(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+HANDLERS: dict[str, Callable[[Draft, str], tuple[bool, str]]] = {
+    SUBMIT: _handle_submit,
+    CHANGE: _handle_change,
+    CANCEL: _handle_cancel,
+}

@@ -1,0 +1,135 @@
+"""Between a job as users write it, the record that the log stores, and the gang that is placed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict, replace
+from pydantic import ValidationError
+
+from controlplane.config.model import Delivery
+from controlplane.gangs import GangSpec, Group, PodSet
+from controlplane.jobs.model import InvalidJob, JobChange, JobRequest, RoleRequest
+from controlplane.jobs.naming import JOB_LABEL, ROLE_LABEL
+from controlplane.jobs.records import Job, JobSpec, Role
+from controlplane.schema import Flaw, flaws_of
+from controlplane.shapes import GPU_RESOURCE, PodShape
+
+SOURCE = "job"
+
+# From a pod template and its namespace to what it asks of a node. Raises ValueError.
+ShapeReader = Callable[[bytes, str], PodShape]
+
+_encode = msgspec.json.Encoder(order="deterministic").encode
+_RESIZABLE = ("replicas", "max_replicas")
+
+
+def job_spec(request: JobRequest, read_shape: ShapeReader) -> JobSpec:
+    """Raises InvalidJob."""
+    roles = []
+    for index, role in enumerate(request.roles):
+        template = _encode(role.template)
+        try:
+            shape = read_shape(template, request.namespace)
+        except ValueError as error:
+            raise InvalidJob([Flaw(f"roles[{index}].template", str(error))]) from None
+        roles.append(_role(role, template.decode(), shape))
+    return JobSpec(**vars(request) | {"roles": tuple(roles)})
+
+
+def _role(role: RoleRequest, template: str, shape: PodShape) -> Role:
+    return Role(
+        **vars(role) | {"template": template},
+        shape=with_gpus(shape, role.gpus, role.sku, Delivery.ANNOTATION),
+        labels=(role.template.get("metadata") or {}).get("labels") or {},
+        serves=role.template["spec"].get("restartPolicy") == "Always",
+    )
+
+
+def with_gpus(shape: PodShape, gpus: int, sku: str | None, delivery: Delivery) -> PodShape:
+    requests = {name: amount for name, amount in shape.requests if name != GPU_RESOURCE}
+    if gpus and delivery is Delivery.DEVICE_PLUGIN:
+        requests[GPU_RESOURCE] = gpus
+    return replace(
+        shape,
+        cells=gpus,
+        cell_type=sku or "",
+        delivery=delivery if gpus else Delivery.ANNOTATION,
+        requests=tuple(sorted(requests.items())),
+    )
+
+
+def delivered_by(spec: JobSpec, delivery: Delivery) -> JobSpec:
+    """A job keeps the way that was set when it was submitted."""
+    if delivery is Delivery.ANNOTATION:
+        return spec
+    roles = (replace(r, shape=with_gpus(r.shape, r.gpus, r.sku, delivery)) for r in spec.roles)
+    return replace(spec, roles=tuple(roles))
+
+
+def as_written(spec: JobSpec) -> dict[str, Any]:
+    """The fields of its request, under Python's names."""
+    roles = [
+        {name: getattr(role, name) for name in RoleRequest.model_fields}
+        | {"template": msgspec.json.decode(role.template)}
+        for role in spec.roles
+    ]
+    return asdict(spec) | {"roles": roles}
+
+
+def changed_spec(spec: JobSpec, change: JobChange) -> JobSpec:
+    """Raises InvalidJob if a job could not have been submitted so."""
+    roles = {role.name: role for role in spec.roles}
+    for index, wish in enumerate(change.roles):
+        role = roles.get(wish.name)
+        if role is None:
+            why = f"must name one of the job's roles: {', '.join(roles)}"
+            raise InvalidJob([Flaw(f"roles[{index}].name", why)])
+        for field in sorted(wish.model_fields_set - set(_RESIZABLE)):
+            old = getattr(role, field)
+            if getattr(wish, field) != (msgspec.json.decode(old) if field == "template" else old):
+                why = "cannot be changed; submit a new job"
+                raise InvalidJob([Flaw(f"roles[{index}].{field}", why)])
+        replicas = wish.replicas or role.replicas
+        maximum = role.max_replicas and max(role.max_replicas, replicas)
+        if "max_replicas" in wish.model_fields_set:
+            maximum = wish.max_replicas
+        roles[role.name] = replace(role, replicas=replicas, max_replicas=maximum)
+    fields = change.model_dump(exclude={"roles"}, exclude_none=True)
+    changed = replace(spec, roles=tuple(roles.values()), **fields)
+    try:
+        JobRequest.model_validate(as_written(changed), by_name=True, by_alias=False)
+    except ValidationError as error:
+        raise InvalidJob(flaws_of(error)) from None
+    return changed
+
+
+def gang_spec(job: Job) -> GangSpec:
+    spec = job.spec
+    sets = tuple(
+        PodSet(
+            name=role.name,
+            minimum=role.replicas,
+            maximum=role.maximum,
+            template=role.shape,
+            staged=role.after is not None,
+            labels=role.labels | {JOB_LABEL: job.id, ROLE_LABEL: role.name},
+        )
+        for role in spec.roles
+    )
+    return GangSpec(
+        name=f"{spec.namespace}/{job.id}",
+        team=spec.virtual_cluster,
+        root=Group(sets, within_cell=spec.within or ""),
+        namespace=spec.namespace,
+        generation=job.id,
+        source=SOURCE,
+        user=job.user,
+        level=spec.level,
+        priority=spec.priority,
+        opportunistic=spec.opportunistic,
+        pinned_cell=spec.pinned_cell or "",
+        burst=spec.burst,
+        max_runtime_seconds=spec.max_runtime_seconds,
+        managed=True,
+    )

@@ -1,0 +1,137 @@
+"""What a role's pod template may say. Kubernetes checks the rest when the pod is created."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from controlplane.quantity import QuantityError, parse_quantity
+from controlplane.schema import FlawAt
+from controlplane.shapes import GPU_RESOURCE
+
+MAX_DEPTH = 32
+MAX_VALUES = 20_000
+
+Json = dict[str, Any]
+Place = tuple[str | int, ...]
+
+_OUR_PREFIXES = ("cellwright.io/", "hivedscheduler.microsoft.com/")
+_OUR_SCHEDULERS = ("cellwright", "hivedscheduler")
+_NOT_IN_SPEC = {
+    "nodeName": "Cellwright chooses the node; narrow its choice with nodeSelector",
+    "schedulingGates": "a gated pod would hold GPUs idle; submit the job with suspend instead",
+    "resourceClaims": "ask for GPUs with the role's gpus",
+    "hostname": "each pod's hostname is its name",
+    "subdomain": "each pod's subdomain is the job's Service",
+}
+
+
+def check_template(template: Json) -> Json:
+    """Raises FlawAt."""
+    _check_values(template)
+    for key in template.keys() - {"metadata", "spec"}:
+        raise FlawAt((key,), "a template has only metadata and spec")
+    _check_metadata(_object(template, "metadata", ()))
+    spec = _object(template, "spec", ())
+    for key, why in _NOT_IN_SPEC.items():
+        if spec.get(key):
+            raise FlawAt(("spec", key), f"must be left out: {why}")
+    if (spec.get("schedulerName") or "cellwright") not in _OUR_SCHEDULERS:
+        raise FlawAt(("spec", "schedulerName"), "must be left out: Cellwright places these pods")
+    if (spec.get("restartPolicy") or "Never") not in ("Never", "OnFailure", "Always"):
+        raise FlawAt(("spec", "restartPolicy"), "must be Never, OnFailure or Always")
+    if not spec.get("containers"):
+        raise FlawAt(("spec", "containers"), "must list at least one container")
+    for place, container in containers(template):
+        _check_container(container, place)
+    return template
+
+
+def containers(template: Json) -> Iterator[tuple[Place, Json]]:
+    """The main containers first, then the init containers."""
+    for key in ("containers", "initContainers"):
+        yield from _objects(template["spec"], key, ("spec",))
+
+
+def gpus_in(container: Json) -> int:
+    resources = container.get("resources") or {}
+    amounts = (resources.get("requests") or {}) | (resources.get("limits") or {})
+    return parse_quantity(amounts.get(GPU_RESOURCE, 0))
+
+
+def _check_values(template: Json) -> None:
+    pending: list[tuple[Place, object]] = [((), template)]
+    left = MAX_VALUES
+    while pending:
+        place, value = pending.pop()
+        if isinstance(value, dict | list):
+            left -= len(value)
+            if left < 0:
+                raise FlawAt((), f"may hold at most {MAX_VALUES:,} values")
+            if len(place) >= MAX_DEPTH:
+                raise FlawAt(place[:4], f"is nested more than {MAX_DEPTH} deep")
+            parts = value.items() if isinstance(value, dict) else enumerate(value)
+            pending += [((*place, key), part) for key, part in parts]
+        if any(isinstance(text, str) and "\0" in text for text in (value, *place[-1:])):
+            raise FlawAt(place, "must not hold a NUL character")
+        if isinstance(value, int | float) and not (abs(value) < 2**63 and math.isfinite(value)):
+            raise FlawAt(place, "is too large a number")
+
+
+def _check_metadata(metadata: Json) -> None:
+    for key, value in metadata.items():
+        if key not in ("labels", "annotations") and value:
+            raise FlawAt(("metadata", key), "a template's metadata has only labels and annotations")
+    for key in ("labels", "annotations"):
+        for name, value in _object(metadata, key, ("metadata",)).items():
+            if name.startswith(_OUR_PREFIXES):
+                raise FlawAt(
+                    ("metadata", key, name), "is the scheduler's own; use the job's fields"
+                )
+            _check_text(value, ("metadata", key, name))
+
+
+def _check_container(container: Json, place: Place) -> None:
+    for key in ("name", "image"):
+        if not container.get(key):
+            raise FlawAt((*place, key), "is required")
+        _check_text(container[key], (*place, key))
+    for key in ("command", "args"):
+        for index, word in enumerate(_list(container, key, place)):
+            _check_text(word, (*place, key, index))
+    for inner, variable in _objects(container, "env", place):
+        _check_text(variable.get("name"), (*inner, "name"))
+        if variable.get("value") is not None:
+            _check_text(variable["value"], (*inner, "value"))
+    resources = _object(container, "resources", place)
+    for key in ("requests", "limits"):
+        for name, amount in _object(resources, key, (*place, "resources")).items():
+            try:
+                parse_quantity(str(amount))
+            except QuantityError as error:
+                raise FlawAt((*place, "resources", key, name), str(error)) from None
+
+
+def _check_text(value: object, place: Place) -> None:
+    if not isinstance(value, str):
+        raise FlawAt(place, "must be text; put it in quotes")
+
+
+def _object(parent: Json, key: str, place: Place) -> Json:
+    value = parent.get(key)
+    if not isinstance(value, dict | None):
+        raise FlawAt((*place, key), "must be an object")
+    return value or {}
+
+
+def _list(parent: Json, key: str, place: Place) -> list[Any]:
+    value = parent.get(key)
+    if not isinstance(value, list | None):
+        raise FlawAt((*place, key), "must be a list")
+    return value or []
+
+
+def _objects(parent: Json, key: str, place: Place) -> Iterator[tuple[Place, Json]]:
+    for index, item in enumerate(_list(parent, key, place)):
+        if not isinstance(item, dict):
+            raise FlawAt((*place, key, index), "must be an object")
+        yield (*place, key, index), item

@@ -1,0 +1,1 @@
+"""The pods of jobs: making them, knowing them again, and clearing up after them."""

@@ -1,0 +1,94 @@
+"""Visits each job that may need something of Kubernetes, one visit to a job at a time."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+
+from controlplane import events as e
+from controlplane.jobs.naming import JOB_LABEL
+from workers.effectors.context import Context
+from workers.effectors.notices import Notices
+from workers.effectors.pacing import LONGEST_PAUSE_SECONDS, Turns
+from workers.jobs.launcher import Launcher
+from workers.jobs.sweeper import sweep
+from workers.kube.backoff import Backoff
+from workers.kube.objects import Pod
+from workers.kube.protocol import KubeError
+
+log = logging.getLogger(__name__)
+
+
+class JobEffector:
+    def __init__(self, context: Context, turns: Turns, notices: Notices) -> None:
+        self._context = context
+        self._turns = turns
+        self._launchers: dict[str, Launcher] = {}
+        self._visits: dict[str, asyncio.Task[None]] = {}
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._changed: set[str] = set()
+
+    async def run(self) -> None:
+        state, listeners = self._context.state, self._context.watchers.pods.listeners
+        listeners.append(self._pod_changed)
+        try:
+            for job_id in (*state.jobs, *state.remains):
+                self._look_at(job_id)
+            await asyncio.Event().wait()
+        finally:
+            listeners.remove(self._pod_changed)
+            visits = list(self._visits.values())
+            for pending in (*self._timers.values(), *visits):
+                pending.cancel()
+            await asyncio.gather(*visits, return_exceptions=True)
+
+    def committed(self, events: Sequence[e.Event]) -> None:
+        for job_id in dict.fromkeys(map(e.gang_of, events)):
+            self._look_at(job_id)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old and not new:  # its name is free again
+            self._look_at(old.metadata.labels.get(JOB_LABEL, ""))
+
+    def _look_at(self, job_id: str) -> None:
+        state = self._context.state
+        job = state.jobs.get(job_id)
+        active = job and (state.gangs[job_id].run or job.progress.parked_until_ms)
+        if not active:
+            self._launchers.pop(job_id, None)
+        if timer := self._timers.pop(job_id, None):
+            timer.cancel()
+        if active or job_id in state.remains:
+            self._changed.add(job_id)
+            if job_id not in self._visits:
+                self._visits[job_id] = asyncio.create_task(self._visit_until_settled(job_id))
+
+    async def _visit_until_settled(self, job_id: str) -> None:
+        backoff = Backoff(job_id, LONGEST_PAUSE_SECONDS)
+        again_seconds = None
+        try:
+            while job_id in self._changed:
+                self._changed.remove(job_id)
+                try:
+                    again_seconds = await self._visit(job_id)
+                except Exception as error:
+                    if not isinstance(error, KubeError):
+                        log.exception("a job could not be tended", extra={"gang": job_id})
+                    self._changed.add(job_id)
+                    await backoff.pause(error if isinstance(error, KubeError) else None)
+        finally:
+            del self._visits[job_id]
+        if again_seconds is not None:
+            loop = asyncio.get_running_loop()
+            self._timers[job_id] = loop.call_later(again_seconds, self._look_at, job_id)
+
+    async def _visit(self, job_id: str) -> float | None:
+        """Returns the seconds until another visit is due, if one is without any news."""
+        state = self._context.state
+        if remains := state.remains.get(job_id):
+            return await sweep(self._context, self._turns, remains)
+        job = state.jobs.get(job_id)
+        if not (job and (state.gangs[job_id].run or job.progress.parked_until_ms)):
+            return None
+        if job_id not in self._launchers:
+            self._launchers[job_id] = Launcher(self._context, self._turns, job_id)
+        return await self._launchers[job_id].visit(job)
