@@ -120,10 +120,16 @@ def as_bool(value: object) -> bool | None:
     return value if isinstance(value, bool) else None
 
 
+def encoding_of(start: bytes) -> str | None:
+    """The encoding that a text's first bytes give away, if they do."""
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if start.startswith(mark)), None)
+    if encoding is None and start[:2].count(0) == 1 and len(start) > 1:
+        return "utf-16-le" if start[0] else "utf-16-be"
+    return encoding
+
+
 def _decode(data: bytes) -> str:
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
-    if encoding is None and data[:2].count(0) == 1 and len(data) > 1:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
+    encoding = encoding_of(data)
     try:
         return data.decode(encoding or "utf-8")
     except UnicodeDecodeError as error:

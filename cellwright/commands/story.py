@@ -1,0 +1,39 @@
+"""`cellwright story`"""
+
+import click
+
+from cellwright.commands import history
+from cellwright.commands.common import json_option, print_json
+
+
+@click.command()
+@click.argument("gang")
+@history.source_options
+@json_option
+def command(gang: str, database_url: str | None, file: str | None, as_json: bool) -> None:
+    """Tell the life of a gang or a job in plain words.
+
+    GANG is a name or an id. A name that was used several times gives each life.
+    """
+    from cellwright.history_report import story_lines
+    from controlplane.history.story import Life
+    from controlplane.store.archive.stories import MAX_LIVES, find_lives, tell
+
+    async def read() -> list[Life]:
+        async with history.open_source(database_url, file) as (log, _):
+            extent = await log.extent()
+            lives = await find_lives(log, extent, gang)
+            if not lives:
+                pruned = f"; events up to {extent.pruned_seq} are pruned" * bool(extent.pruned_seq)
+                raise click.ClickException(f"the log has no gang or job {gang!r}{pruned}")
+            for life in lives:
+                await tell(log, extent, life)
+            return lives
+
+    lives = history.run(read())
+    if as_json:
+        print_json({"lives": [life.document() for life in lives]})
+    else:
+        history.print_lines(story_lines(lives, history.local_zone()))
+    if len(lives) == MAX_LIVES:
+        click.echo(f"These are the latest {MAX_LIVES} lives of the name.", err=True)

@@ -1,0 +1,171 @@
+"""Replays, differences, stories and usage as text for a terminal."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, tzinfo
+from typing import Any
+
+from controlplane.history.meter import FIGURES
+from controlplane.history.moments import local_time
+from controlplane.history.story import Life
+from controlplane.history.wording import count, places, some
+from controlplane.store.archive.usage import UsageReport
+from controlplane.store.archive.verify import Verified
+from controlplane.views.summary import Document
+
+_TITLES = {"virtualCluster": "VIRTUAL CLUSTER", "user": "USER", "sku": "SKU"}
+
+
+def printable(text: str) -> str:
+    """Names come from users, and must not steer the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def table(titles: Sequence[str], rows: Sequence[Sequence[str | float]]) -> Iterator[str]:
+    """Numbers stand to the right. No cell is cut or wrapped, so lines can be searched."""
+    texts = [titles, *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    aligns = [str.ljust if isinstance(value, str) else str.rjust for value in (rows or texts)[0]]
+    for row in texts:
+        cells = zip(aligns, row, widths, strict=True)
+        yield "  ".join(align(text, width) for align, text, width in cells).rstrip()
+
+
+def _cell(value: str | float) -> str:
+    if isinstance(value, str):
+        return printable(value) or "-"
+    return f"{value:,.2f}" if isinstance(value, float) else f"{value:,}"
+
+
+def summary_lines(summary: Document, zone: tzinfo) -> Iterator[str]:
+    cluster, teams = summary["cluster"], summary["virtualClusters"]
+    yield f"After {_point(summary, zone)}; state hash {summary['stateHash']}"
+    yield (
+        f"{count(cluster['nodes'], 'node')}, {count(cluster['gpus'], 'GPU')}: "
+        f"{cluster['used']:,} used, {cluster['free']:,} free, {cluster['bad']:,} bad"
+    )
+    if cluster["badGpus"]:
+        yield f"Bad: {places(cluster['badGpus'])}"
+    if teams:
+        yield ""
+        yield from table(
+            ("VIRTUAL CLUSTER", "GPUS", "USED", "BORROWED", "QUEUED"),
+            [(n, t["gpus"], t["used"], t["borrowed"], len(t["queue"])) for n, t in teams.items()],
+        )
+    if placed := [gang for gang in summary["gangs"] if gang["placement"]]:
+        yield ""
+        yield from table(
+            ("GANG", "VIRTUAL CLUSTER", "STATE", "GPUS", "ON"),
+            [
+                (g["name"], g["virtualCluster"], _state(g), g["gpus"], places(g["placement"]))
+                for g in placed
+            ],
+        )
+    gangs = {gang["id"]: gang for gang in summary["gangs"]}
+    for name, team in teams.items():
+        if team["queue"]:
+            yield ""
+            yield f"Queue of {name}:"
+        for number, gang_id in enumerate(team["queue"], 1):
+            gang = gangs[gang_id]
+            since = _local(gang["arrived"], zone)
+            why = f": {gang['wait']['message']}" if gang["wait"] else ""
+            yield f"  {number}. {gang['name']} ({_terms(gang)}), arrived {since}{why}"
+
+
+def verified_lines(verified: Verified) -> Iterator[str]:
+    yield (
+        f"Verified: the hash chain of {count(verified.events, 'event')}, "
+        f"{count(verified.snapshots, 'snapshot')}, no GPU given twice after any of "
+        f"{verified.batches:,} batches, and all invariants after {verified.invariant_checks:,}."
+    )
+
+
+def difference_lines(difference: Document, zone: tzinfo) -> Iterator[str]:
+    yield f"From {_point(difference['from'], zone)} to {_point(difference['to'], zone)}"
+    for key, change in difference["cluster"].items():
+        before, after = change["before"], change["after"]
+        if key == "badGpus":
+            for node in sorted({*before, *after}):
+                if before.get(node) != after.get(node):
+                    now = f"bad: {places({node: after[node]})}" if node in after else None
+                    yield f"  {now or f'no longer bad: {node}'}"
+        else:
+            yield f"  cluster {key}: {before:,} -> {after:,}"
+    for name, change in difference["virtualClusters"].items():
+        yield f"{_sign(change)} virtual cluster {name}: {_team_change(**change)}"
+    for change in difference["gangs"].values():
+        yield f"{_sign(change)} gang {_gang_change(**change)}"
+    if not any(difference[part] for part in ("cluster", "virtualClusters", "gangs")):
+        yield "Nothing changed in the cluster, the virtual clusters or the gangs."
+
+
+def story_lines(lives: Sequence[Life], zone: tzinfo) -> Iterator[str]:
+    for number, life in enumerate(lives, 1):
+        if number > 1:
+            yield ""
+        spec = life.spec
+        user = f", of {spec.user}" if spec.user else ""
+        which = f", life {number} of {len(lives)}" if len(lives) > 1 else ""
+        yield f"{spec.name} in {spec.team}{user} (id {life.id}{which})"
+        if life.truncated:
+            yield "  Its beginning was pruned from the log."
+        width = len(str(life.lines[-1].seq)) if life.lines else 0
+        for line in life.lines:
+            yield f"  {local_time(line.at_ms, zone)}  #{line.seq:<{width}}  {line.text()}"
+
+
+def usage_lines(report: UsageReport, by: Sequence[str], zone: tzinfo) -> Iterator[str]:
+    yield f"GPU-hours from {local_time(report.from_ms, zone)} to {local_time(report.to_ms, zone)}"
+    if not report.rows:
+        yield "No gang held a GPU in that period."
+        return
+    rows = [[row[name] for name in (*by, *FIGURES)] for row in report.rows]
+    totals = [sum(float(row[name]) for row in report.rows) for name in FIGURES]
+    rows.append(["(all)", *[" "] * (len(by) - 1), *totals])
+    yield ""
+    yield from table([*(_TITLES[name] for name in by), "OWN", "BORROWED", "TOTAL"], rows)
+
+
+def _local(time: str, zone: tzinfo) -> str:
+    return local_time(round(datetime.fromisoformat(time).timestamp() * 1000), zone)
+
+
+def _point(point: Document, zone: tzinfo) -> str:
+    return f"event {point['seq']}" + (f" ({_local(point['time'], zone)})" if point["time"] else "")
+
+
+def _state(gang: Document) -> str:
+    return f"{gang['state']}, borrowing" if gang["borrowed"] else str(gang["state"])
+
+
+def _terms(gang: Document) -> str:
+    if gang["opportunistic"]:
+        return "opportunistic"
+    return f"{gang['level']}, priority {gang['priority']}"
+
+
+def _sign(change: Document) -> str:
+    return "+" if change["before"] is None else "-" if change["after"] is None else "~"
+
+
+def _team_change(before: Any, after: Any) -> str:
+    if not (before and after):
+        return count((before or after)["gpus"], "GPU")
+    old, new = ({**team, "queue": len(team["queue"])} for team in (before, after))
+    changes = [f"{key} {old[key]:,} -> {new[key]:,}" for key in new if old[key] != new[key]]
+    return some(changes) or "its queue changed"
+
+
+def _gang_change(before: Any, after: Any) -> str:
+    gang = after or before
+    standings = [_standing(each) for each in (before, after) if each]
+    if before and after and _terms(before) != _terms(after):
+        standings = [f"{_standing(each)} ({_terms(each)})" for each in (before, after)]
+    text = " -> ".join(standings) if after else f"ended; it was {standings[0]}"
+    return f"{gang['name']} ({gang['virtualCluster']}): {text}"
+
+
+def _standing(gang: Document) -> str:
+    if gang["placement"]:
+        return f"{_state(gang)} on {places(gang['placement'])}"
+    return _state(gang) + (f" ({gang['wait']['reason']})" if gang["wait"] else "")

@@ -1,0 +1,1 @@
+"""Reading meaning out of past events: times, stories and GPU-hours."""

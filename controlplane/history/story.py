@@ -1,0 +1,113 @@
+"""One gang's life in plain words, told from its own events."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+
+from controlplane import events as e
+from controlplane.gangs import GangSpec
+from controlplane.history.moments import duration, rfc3339
+from controlplane.history.wording import count, ending, sentence, some
+from controlplane.jobs.events import JobPodSucceeded, JobTidied
+
+
+@dataclass(slots=True)
+class Line:
+    seq: int
+    at_ms: int
+    kind: str
+    message: str = ""
+    pods: list[str] = field(default_factory=list)  # to which the same thing happened in a row
+
+    def text(self) -> str:
+        if not self.pods:
+            return self.message
+        number = len(self.pods)
+        verb = {"bound": f"{'was' if number == 1 else 'were'} bound"}.get(self.message)
+        return f"{count(number, 'pod')} {verb or ending(self.message, number)}: {some(self.pods)}."
+
+
+class Life:
+    def __init__(self, gang_id: str, spec: GangSpec, truncated: bool = False) -> None:
+        """`truncated` means that its beginning was pruned."""
+        self.id = gang_id
+        self.spec = spec
+        self.truncated = truncated
+        self.lines: list[Line] = []
+        self.pod_names: dict[str, str] = {}
+        self._waiting_since_ms: int | None = None
+        self._running_since_ms: int | None = None
+
+    def tell(self, seq: int, event: e.Event) -> None:
+        line = Line(seq, event.at_ms, e.kind_of(event))
+        match event:
+            case e.PodSeen():
+                if event.pod.uid not in self.pod_names:
+                    self.pod_names[event.pod.uid] = event.pod.name
+                    self._add_pod(line, "appeared", event.pod.uid)
+            case e.PodBound():
+                self._add_pod(line, "bound", event.uid)
+            case e.PodGone():
+                self._add_pod(line, event.outcome, event.uid)
+            case e.PodDismissed() | e.PodStuck():
+                name = self.pod_names.get(event.uid, event.uid)
+                self._add(line, sentence(msgspec.structs.replace(event, uid=name)))
+            case e.ConfigLoaded():
+                for change in event.reassigned:
+                    if change.gang == self.id and change.borrowed:
+                        self._add(line, sentence(e.GangDemoted(event.at_ms, self.id)))
+            case e.SlotFilled() | e.GangWaited(wait=None) | JobPodSucceeded() | JobTidied():
+                pass
+            case _:
+                self._add(line, sentence(event) + self._time_taken(event))
+
+    def document(self) -> dict[str, object]:
+        return {
+            "id": self.id,
+            "name": self.spec.name,
+            "namespace": self.spec.namespace,
+            "virtualCluster": self.spec.team,
+            "user": self.spec.user,
+            "truncated": self.truncated,
+            "entries": [
+                {
+                    "seq": line.seq,
+                    "time": rfc3339(line.at_ms),
+                    "kind": line.kind,
+                    "message": line.text(),
+                }
+                for line in self.lines
+            ],
+        }
+
+    def _add(self, line: Line, message: str) -> None:
+        line.message = message
+        self.lines.append(line)
+
+    def _add_pod(self, line: Line, happening: str, uid: str) -> None:
+        if not (self.lines and self.lines[-1].pods and self.lines[-1].message == happening):
+            self._add(line, happening)
+        self.lines[-1].pods.append(self.pod_names.get(uid, uid))
+
+    def _time_taken(self, event: e.Event) -> str:
+        """How long the wait or the run lasted that this event ends, if it was a second or more."""
+        now = event.at_ms
+        waiting, running = self._waiting_since_ms, self._running_since_ms
+        match event:
+            case e.GangArrived():
+                self._waiting_since_ms = now
+                return ""
+            case e.GangPlaced() if not any(slot.blockers for slot in event.slots):
+                self._waiting_since_ms, self._running_since_ms = None, now
+            case e.GangStarted():
+                self._waiting_since_ms, self._running_since_ms = None, now
+            case e.GangReleased() if running is not None:
+                self._waiting_since_ms, self._running_since_ms = now, None
+            case e.GangEnded() if running is not None:
+                pass
+            case _:
+                return ""
+        since, verb = (waiting, "waited") if running is None else (running, "run")
+        if since is None or now - since < 1000:
+            return ""
+        return f" It had {verb} for {duration(now - since)}."

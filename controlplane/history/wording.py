@@ -1,0 +1,220 @@
+"""One sentence for each event. The gang that it is about is "it"."""
+
+from collections.abc import Sequence
+from typing import assert_never
+
+from controlplane import events as e
+from controlplane.gangs import GangSpec
+from controlplane.jobs import events as j
+from controlplane.jobs.records import JobState
+from controlplane.reasons import Cause, Reason, Wait
+from controlplane.records import Slot
+from controlplane.shapes import NodeInfo
+from controlplane.views.places import placement
+
+_NAMED_AT_MOST = 6
+
+_BECAUSE = {
+    Cause.FINISHED: "its pods are gone",
+    Cause.PREEMPTED: "{by} of the same virtual cluster had a better claim",
+    Cause.RECLAIMED: "the GPUs were borrowed, and {by} needed them",
+    Cause.SHRUNK: "it was above its minimum, and {by} needed the room",
+    Cause.HOLD_EXPIRED: "a bind or an eviction did not go through in time",
+    Cause.NEVER_CAME: "a pod that it expected never came",
+    Cause.NODE_LOST: "a node was lost before it could start",
+    Cause.CONFLICT: "another pod turned up on its GPUs",
+    Cause.STOPPED: "it was stopped",
+}
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str]) -> str:
+    more = len(names) - _NAMED_AT_MOST
+    return ", ".join(names[:_NAMED_AT_MOST]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def ranges(numbers: Sequence[int]) -> str:
+    """Sorted numbers as `0-3,6`."""
+    runs: list[list[int]] = []
+    for number in numbers:
+        if runs and runs[-1][-1] == number - 1:
+            runs[-1][1:] = [number]
+        else:
+            runs.append([number])
+    return ",".join("-".join(map(str, run)) for run in runs)
+
+
+def places(gpus_by_node: dict[str, list[int]]) -> str:
+    return some(
+        [f"{node} [{ranges(gpus)}]" if gpus else node for node, gpus in gpus_by_node.items()]
+    )
+
+
+def sentence(event: e.Event) -> str:
+    match event:
+        case e.ConfigLoaded():
+            teams = count(len(event.config.teams), "virtual cluster")
+            nodes = {node.name for chain in event.config.chains for node in chain.nodes}
+            return f"A config with {count(len(nodes), 'node')} and {teams} was loaded."
+        case e.NodeChanged():
+            return f"Node {event.node.name} is {_health(event.node)}."
+        case e.NodeRemoved():
+            return f"Node {event.name} is gone."
+        case e.NamespaceChanged():
+            return f"Namespace {event.name} {'is gone' if event.labels is None else 'was seen'}."
+        case e.PodSeen():
+            pod = event.pod
+            where = f" on {pod.node}" if pod.node else ""
+            doing = "is terminating" if pod.terminating else "was seen"
+            problem = f": {pod.problem.rstrip('.')}" if pod.problem else ""
+            return f"Pod {pod.namespace}/{pod.name} {doing}{where}{problem}."
+        case e.PodBound():
+            return f"Pod {event.uid} was bound."
+        case e.PodGone():
+            return f"Pod {event.uid} {ending(event.outcome, 1)}."
+        case e.PodDismissed():
+            return f"Pod {event.uid} was told to leave, since its place no longer exists."
+        case e.PodStuck():
+            return f"Pod {event.uid} is still there, long past its grace period."
+        case e.GangArrived():
+            return f"Arrived in {event.spec.team}, asking for {_request(event.spec)}."
+        case e.GangRevised():
+            return f"Changed its request to {_request(event.spec)}."
+        case e.GangSuspended():
+            return "Left the queue for now." if event.suspended else "Came back to the queue."
+        case e.GangEnded():
+            return "Ended."
+        case e.GangWaited():
+            return _waiting(event.wait) if event.wait else "Has nothing left to wait for."
+        case e.GangOverdue():
+            return "Has waited so long that it now goes ahead of higher levels."
+        case e.CellsReserved():
+            if event.reservation is None:
+                return "Gave up the cells that it had reserved."
+            return f"Reserved {count(len(event.reservation.cells), 'cell')}, to have once free."
+        case e.GangPlaced():
+            return _placing(event)
+        case e.GangStarted():
+            return "Started: the last pod in its way is gone."
+        case e.GangReleased():
+            evicted = event.cause in (Cause.PREEMPTED, Cause.RECLAIMED)
+            verb = "Was evicted" if evicted else "Gave up its place"
+            return f"{verb}: {_because(event.cause, event.by)}."
+        case e.GangDemoted():
+            return f"Lost its cells to {event.by or 'a new config'}, and runs on as a borrower."
+        case e.GangPromoted():
+            if event.slots[0].standby:
+                return f"Its turn came, and it can return to {_on(event.slots)} if evicted."
+            return "Its turn came, and it is now guaranteed where it runs."
+        case e.SlotsGranted():
+            return f"Was given {_on(event.slots)}."
+        case e.SlotsCleared():
+            return f"The pods in the way of {count(len(event.slots), 'new place')} are gone."
+        case e.SlotFilled():
+            return f"Pod {event.uid} took the place of member {_member(event)}."
+        case e.SlotReleased():
+            return f"Gave up member {_member(event)}: {_because(event.cause, event.by)}."
+        case _:
+            return _job_sentence(event)
+
+
+def _job_sentence(event: j.JobEvent) -> str:
+    match event:
+        case j.JobSubmitted():
+            job = event.job
+            return f"Was submitted by {job.user} as the job {job.spec.namespace}/{job.spec.name}."
+        case j.JobChanged():
+            spec = event.spec
+            roles = some([f"{role.name} x {role.replicas}" for role in spec.roles])
+            suspended = ", suspended" if spec.suspend else ""
+            return f"Was changed to {spec.level}, priority {spec.priority}, {roles}{suspended}."
+        case j.JobPodSucceeded():
+            return f"Member {event.role}/{event.rank} succeeded."
+        case j.JobSetBack():
+            retry = " That used one retry." if event.uses_retry else ""
+            return f"Had a setback: {event.message.rstrip('.')}.{retry}"
+        case j.JobRefused():
+            return f"Kubernetes refused one of its pods: {event.message.rstrip('.')}."
+        case j.JobUnparked():
+            return "Kubernetes would now accept its pods."
+        case j.JobEnded():
+            progress = event.progress
+            outcome = "was cancelled" if progress.state is JobState.CANCELLED else progress.state
+            why = f": {progress.message.rstrip('.')}" if progress.message else ""
+            return f"The job {outcome}{why}."
+        case j.JobTidied():
+            return (
+                "Its clean-up went a step further."
+                if event.remains
+                else "All that it left is deleted."
+            )
+        case _:
+            assert_never(event)
+
+
+def ending(outcome: str, pods: int) -> str:
+    return f"{'was' if pods == 1 else 'were'} deleted" if outcome == "deleted" else outcome
+
+
+def _member(event: e.SlotFilled | e.SlotReleased) -> str:
+    return f"{event.set_name}/{event.rank}".lstrip("/")
+
+
+def _because(cause: Cause, by: str) -> str:
+    if cause is Cause.SHRUNK and not by:
+        return "it was above its minimum, and no longer wanted there"
+    return _BECAUSE[cause].format(by=by or "another gang")
+
+
+def _health(node: NodeInfo) -> str:
+    words = ["ready" if node.ready else "not ready"]
+    if node.cordoned:
+        words.append("cordoned")
+    if node.bad_gpus:
+        words.append(f"with bad GPUs [{ranges(sorted(node.bad_gpus))}]")
+    return ", ".join(words)
+
+
+def _request(spec: GangSpec) -> str:
+    parts = []
+    for each in spec.root.all_sets():
+        shape = each.template
+        pods = count(each.minimum, "pod")
+        if each.maximum > each.minimum:
+            pods = (
+                f"{each.minimum} to {count(each.maximum, 'pod')}" if shape else f"at least {pods}"
+            )
+        if shape and shape.cells:
+            unit = f"{shape.cell_type} cell" if shape.cell_type else "GPU"
+            pods += f" of {count(shape.cells, unit)}"
+        parts.append(pods)
+    within = spec.root.within_cell or spec.root.within_label
+    terms = "opportunistic" if spec.opportunistic else f"{spec.level}, priority {spec.priority}"
+    return some(parts) + (f" within one {within}" if within else "") + f" ({terms})"
+
+
+def _waiting(wait: Wait) -> str:
+    behind = f" behind {wait.behind}" if wait.behind else ""
+    lead = "Some of its pods waited" if wait.reason is Reason.NO_SLOT else "Waited"
+    return f"{lead}{behind} ({wait.reason}): {wait.message.rstrip('.')}."
+
+
+def _on(slots: Sequence[Slot]) -> str:
+    gpus = sum(len(slot.gpus) for slot in slots)
+    return f"{count(gpus, 'GPU') if gpus else 'room'} on {places(placement(slots))}"
+
+
+def _placing(event: e.GangPlaced) -> str:
+    blockers = {uid for slot in event.slots for uid in slot.blockers}
+    verb = "Was found running" if event.adopted else "Was placed" if blockers else "Started"
+    text = f"{verb} with {_on(event.slots)}"
+    if event.bursting:
+        text += ", borrowed while it keeps its place in the queue"
+    elif event.borrowed:
+        text += ", borrowed"
+    elif event.yields:
+        text += ", until a gang ahead of it can start"
+    return text + (f"; {count(len(blockers), 'pod')} must leave first." if blockers else ".")

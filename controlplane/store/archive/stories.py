@@ -1,0 +1,81 @@
+"""Finding the gangs that a name stands for, and their events."""
+
+import asyncio
+import heapq
+import re
+
+from controlplane import events as e
+from controlplane.gangs import GangSpec
+from controlplane.history.story import Life
+from controlplane.store import chain
+from controlplane.store.archive.source import Extent, Log, Pace, Query, find_all, flat_out
+from controlplane.store.model import Entry
+
+MAX_LIVES = 100
+
+
+async def find_lives(log: Log, extent: Extent, name: str, pace: Pace = flat_out) -> list[Life]:
+    """The gang with this id, or else the latest of this name, oldest first. None is told yet."""
+    if not name or not name.isprintable():
+        return []
+    whole = (extent.pruned_seq, extent.end.seq)
+    arrivals = await log.find(Query(*whole, kinds=("GangArrived",), gangs=(name,)), 1)
+    if arrivals:
+        return [_life_from(arrivals[0])]
+    lives = await _lives_at_start(log, extent, name)
+    async for entry in find_all(log, Query(*whole, ("GangArrived",), (), _as_stored(name)), pace):
+        life = _life_from(entry)
+        if _is_called(life.id, life.spec, name):
+            lives = [*lives[-MAX_LIVES + 1 :], life]
+    return lives
+
+
+async def tell(log: Log, extent: Extent, life: Life, pace: Pace = flat_out) -> None:
+    query = Query(extent.pruned_seq, extent.end.seq, gangs=(life.id,))
+    own = [entry async for entry in find_all(log, query, pace)]
+    placed = next((entry.seq for entry in own if entry.kind == "GangPlaced"), None)
+    configs = []
+    if life.truncated or placed:
+        # A new config can take a gang's cells, in an event that belongs to no one gang.
+        start = extent.pruned_seq if life.truncated or not placed else placed
+        end = next((entry.seq for entry in own if entry.kind == "GangEnded"), extent.end.seq)
+        query = Query(start, end, ("ConfigLoaded",), (), _as_stored(life.id))
+        configs = [entry async for entry in find_all(log, query, pace)]
+    for entry in heapq.merge(own, configs):
+        life.tell(entry.seq, chain.open_entry(entry))
+        await pace()
+
+
+def _life_from(entry: Entry) -> Life:
+    event = chain.open_entry(entry)
+    if not isinstance(event, e.GangArrived):
+        raise chain.BrokenChain(entry.seq, "is filed under another kind than its own")
+    return Life(event.gang, event.spec)
+
+
+async def _lives_at_start(log: Log, extent: Extent, name: str) -> list[Life]:
+    stored = await log.snapshot(extent.pruned_seq) if extent.pruned_seq else None
+    if stored is None:
+        return []
+    start = await asyncio.to_thread(chain.open_snapshot, stored)
+    lives = {
+        gang.id: Life(gang.id, gang.spec, truncated=True)
+        for gang in sorted(start.gangs, key=lambda gang: gang.order)
+        if _is_called(gang.id, gang.spec, name)
+    }
+    for pod in start.pods:
+        if pod.gang in lives:
+            lives[pod.gang].pod_names[pod.info.uid] = pod.info.name
+    return list(lives.values())
+
+
+def _as_stored(text: str) -> str:
+    """A part of the text that JSON leaves as it is. A name may be stored without its namespace."""
+    return max(re.split(r'[\x00-\x1f"\\/]', text), key=len)
+
+
+def _is_called(gang_id: str, spec: GangSpec, name: str) -> bool:
+    bare = spec.name.removeprefix(f"{spec.namespace}/")
+    if spec.managed and bare.endswith(gang_id):  # a job's id is its name and a suffix
+        bare = gang_id.rpartition("-")[0]
+    return name in (gang_id, spec.name, bare, f"{spec.namespace}/{bare}")

@@ -1,0 +1,56 @@
+"""The GPU-hours of a period, folded from a log."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from controlplane.history.meter import GROUPINGS, Meter, Row
+from controlplane.history.moments import rfc3339
+from controlplane.store.archive.replay import replay_to
+from controlplane.store.archive.source import ArchiveError, Log, Pace, flat_out, last_by
+
+
+@dataclass(frozen=True, slots=True)
+class UsageReport:
+    from_ms: int
+    to_ms: int
+    rows: list[Row]
+    note: str | None  # says so if the period was cut short by pruning
+
+    def document(self) -> dict[str, object]:
+        period = {"from": rfc3339(self.from_ms), "to": rfc3339(self.to_ms)}
+        items = [dict.fromkeys(GROUPINGS) | row for row in self.rows]
+        return {**period, "items": items, "note": self.note}
+
+
+async def measure_usage(
+    log: Log,
+    period: tuple[int | None, int | None],
+    known_until_ms: int,
+    by: Sequence[str],
+    *,
+    only_user: str | None = None,
+    pace: Pace = flat_out,
+) -> UsageReport:
+    """Gangs that still run count up to `known_until_ms`: now, or when the log was exported."""
+    extent = await log.extent()
+    asked_from, asked_to = period
+    if asked_from is not None and asked_to is not None and asked_from > asked_to:
+        raise ArchiveError(
+            f"the period starts ({rfc3339(asked_from)}) after it ends ({rfc3339(asked_to)})"
+        )
+    horizon_ms = max(known_until_ms, extent.last_ms or 0)
+    to_ms = horizon_ms if asked_to is None else min(asked_to, horizon_ms)
+    first_ms = to_ms if extent.first_ms is None else extent.first_ms
+    from_ms, note = first_ms if asked_from is None else asked_from, None
+    if extent.pruned_seq and (asked_from is None or asked_from < first_ms):
+        if to_ms < first_ms:
+            raise extent.pruned()
+        from_ms = first_ms
+        note = f"The log before {rfc3339(first_ms)} was pruned, so earlier usage is not counted."
+    from_ms = min(from_ms, to_ms)
+    replay = await replay_to(log, await last_by(log, extent, from_ms), pace)
+    meter = Meter(replay.state, from_ms)
+    await replay.advance(await last_by(log, extent, to_ms), pace, meter.folded)
+    if only_user is not None:
+        meter.only(only_user)
+    return UsageReport(from_ms, to_ms, meter.finish(to_ms, by), note)

@@ -1,0 +1,110 @@
+"""A whole state in brief, and what differs between two of them."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from controlplane.effects import is_started
+from controlplane.history.moments import rfc3339
+from controlplane.policy.queue import in_order
+from controlplane.records import Gang
+from controlplane.state import State
+from controlplane.views.places import leaving_pods, placement
+from controlplane.views.survey import survey
+
+Document = dict[str, Any]
+
+
+def summarize(state: State) -> Document:
+    gangs = [_gang(state, gang) for gang in sorted(state.gangs.values(), key=_arrival)]
+    held: Counter[tuple[str, bool]] = Counter()
+    for slot in state.slots.values():
+        if not slot.standby:
+            held[state.gangs[slot.gang].spec.team, slot.borrowed] += len(slot.gpus)
+    teams = {
+        team: {
+            "gpus": sum(pool.gpu_count for pool in state.cells.team_pools.get(team, ())),
+            "used": held[team, False],
+            "borrowed": held[team, True],
+            "queue": [gang.id for gang in in_order(state, team, state.now_ms)],
+        }
+        for team in sorted({*state.config.teams, *state.rosters})
+    }
+    return {
+        "seq": state.seq,
+        "time": rfc3339(state.now_ms) if state.seq else None,
+        "stateHash": state.hash(),
+        "cluster": _cluster(state),
+        "virtualClusters": teams,
+        "gangs": gangs,
+    }
+
+
+def compare(before: Document, after: Document) -> Document:
+    """The parts of two summaries that differ, each as `before` and `after`. None is absent."""
+
+    def gangs(summary: Document) -> Document:
+        return {gang["id"]: gang for gang in summary["gangs"]}
+
+    return {
+        "from": {key: before[key] for key in ("seq", "time", "stateHash")},
+        "to": {key: after[key] for key in ("seq", "time", "stateHash")},
+        "cluster": _differences(before["cluster"], after["cluster"]),
+        "virtualClusters": _differences(before["virtualClusters"], after["virtualClusters"]),
+        "gangs": _differences(gangs(before), gangs(after)),
+    }
+
+
+def _differences(before: Mapping[str, object], after: Mapping[str, object]) -> Document:
+    return {
+        key: {"before": before.get(key), "after": after.get(key)}
+        for key in {**before, **after}
+        if before.get(key) != after.get(key)
+    }
+
+
+def _arrival(gang: Gang) -> tuple[int, int]:
+    return (gang.arrived_ms, gang.order)
+
+
+def _cluster(state: State) -> Document:
+    chains = survey(state).chains.values()
+    gpus = sum(chain.gpu_count for chain in state.cells.chains.values())
+    bad: dict[str, list[int]] = {}
+    for name, hosts in sorted(state.cells.hosts.items()):
+        if lost := sorted(gpu for host in hosts for gpu in host.gpus_in(host.bad)):
+            bad[name] = lost
+    return {
+        "nodes": len(state.cells.hosts),
+        "gpus": gpus,
+        "used": sum(len(chain.tenancies) for chain in chains),
+        "free": gpus - sum(len(chain.bad.union(chain.tenancies)) for chain in chains),
+        "bad": sum(len(chain.bad) for chain in chains),
+        "badGpus": bad,
+    }
+
+
+def _gang(state: State, gang: Gang) -> Document:
+    spec, members, wait = gang.spec, state.members[gang.id], gang.wait
+    leaving = [] if gang.run else leaving_pods(state, gang)
+    if gang.run:
+        word = "running" if is_started(gang) else "preempting"
+    else:
+        word = "leaving" if leaving else "suspended" if gang.suspended else "queued"
+    places = placement(leaving or members.slots.values())
+    return {
+        "id": gang.id,
+        "name": spec.name,
+        "virtualCluster": spec.team,
+        "user": spec.user,
+        "level": spec.level.value,
+        "priority": spec.priority,
+        "opportunistic": spec.opportunistic,
+        "state": word,
+        "borrowed": bool(gang.run and gang.run.borrowed),
+        "arrived": rfc3339(gang.arrived_ms),
+        "gpus": sum(map(len, places.values())),
+        "placement": places,
+        "wait": wait
+        and {"reason": wait.reason.value, "message": wait.message, "behind": wait.behind or None},
+    }

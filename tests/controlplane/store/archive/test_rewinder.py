@@ -1,0 +1,71 @@
+import random
+
+import pytest
+from sqlalchemy import text
+
+from controlplane import events as e
+from controlplane.store.archive import rewinder
+from controlplane.store.archive.rewinder import Rewinder
+from controlplane.store.archive.source import flat_out
+from controlplane.store.archive.stored import StoredLog
+from controlplane.views.summary import summarize
+from tests.support import sample_log as sample
+
+EVENTS = sample.events_until()
+
+
+class CountingLog(StoredLog):
+    events_read = 0
+
+    async def find(self, query, limit):
+        entries = await super().find(query, limit)
+        self.events_read += len(entries)
+        return entries
+
+
+@pytest.fixture(autouse=True)
+def small_steps(monkeypatch):
+    sizes = {"MARK_EVENTS": 3, "CHECKPOINT_EVENTS": 1, "KEPT_CHECKPOINTS": 3, "UNDO_CHANGES": 60}
+    for name, size in sizes.items():
+        monkeypatch.setattr(rewinder, name, size)
+
+
+async def test_any_order_of_moments_gives_the_fold(log):
+    past, chance, seq = Rewinder(log), random.Random(3), 0
+    for _ in range(120):
+        near = min(len(EVENTS), max(0, seq + chance.randint(-5, 5)))
+        seq = chance.choice([near, near, chance.randint(0, len(EVENTS))])
+        async with past.state_at(seq, flat_out) as state:
+            assert summarize(state) == summarize(sample.folded(EVENTS[:seq]))
+
+
+async def test_a_step_either_way_reads_only_what_is_near(log):
+    counting = CountingLog(log.database)
+    past = Rewinder(counting)
+    async with past.state_at(22, flat_out):
+        counting.events_read = 0
+    for seq in (23, 20, 20):
+        async with past.state_at(seq, flat_out) as state:
+            assert state.seq == seq
+    assert counting.events_read <= 7
+
+
+async def test_a_state_holds_still_while_it_is_read(log):
+    past = Rewinder(log)
+    async with past.state_at(20, flat_out) as first, past.state_at(21, flat_out) as second:
+        assert (first.seq, second.seq) == (20, 21)
+
+
+async def test_a_restored_database_is_not_answered_from_the_old_history(log):
+    past = Rewinder(log)
+    async with past.state_at(7, flat_out):
+        pass
+    for statement in (
+        "ALTER TABLE events DISABLE TRIGGER USER",
+        "DELETE FROM events WHERE seq > 6",
+        "UPDATE head SET seq = 6, hash = (SELECT hash FROM events WHERE seq = 6)",
+    ):
+        await log.database.execute(text(statement))
+    await sample.append(log.database, [[e.NodeRemoved(sample.at(1), "r0-n0")]])
+    async with past.state_at(7, flat_out) as state:
+        assert not state.gangs and "r0-n0" not in state.nodes

@@ -1,0 +1,231 @@
+"""Five hours of a small cluster, written event by event, with every kind of event in them.
+
+Team a owns two nodes and team b one, of the four in r0-n0 to r0-n3. No policy runs here, so the
+history stays the same when policy changes.
+"""
+
+import json
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from controlplane import events as e
+from controlplane.config.reader import read_config
+from controlplane.fold import fold
+from controlplane.gangs import GangSpec, Group, Owner, PodInfo, PodSet
+from controlplane.jobs import events as j
+from controlplane.jobs.records import Job, JobSpec, JobState, Progress, Remains, Role
+from controlplane.jobs.specs import gang_spec
+from controlplane.reasons import Cause, Reason, Wait
+from controlplane.records import Reservation, ReservedCell, Slot
+from controlplane.shapes import NodeInfo, PodShape
+from controlplane.state import State
+from controlplane.store import chain
+from controlplane.store.database import Database
+from controlplane.store.jobs import PROJECTIONS
+from controlplane.store.model import Batch, Position, Token
+from controlplane.store.postgres import PostgresStore
+from migrations.upgrade import upgrade
+from tests.support.objects import rack_config
+
+START_MS = int(datetime(2026, 3, 14, tzinfo=UTC).timestamp() * 1000)
+SNAPSHOT_MINUTE = 165
+JOB = "tune-k3x9q2m7fa"
+TEMPLATE_SECRET = "hunter2"
+JOB_SECRET = "5ec2e7"
+WHOLE_NODE = tuple(range(8))
+
+
+def at(minute):
+    return START_MS + minute * 60_000
+
+
+def config(nodes_by_team):
+    return read_config(json.dumps(rack_config(nodes_by_team, nodes_per_rack=4, fairShare=True)))
+
+
+def node(number, **fields):
+    allocatable = {"cpu": 96_000, "memory": 2**39, "pods": 110, "nvidia.com/gpu": 8}
+    return NodeInfo(f"r0-n{number}", allocatable, **fields)
+
+
+def slot(rank, node_number, cell=None, gpus=WHOLE_NODE, set_name="8", **fields):
+    """`cell` is the number of the team's node cell. Without one, the slot is borrowed."""
+    holding = {"borrowed": True} if cell is None else {"cell_type": "NODE", "cell_number": cell}
+    return Slot(set_name, rank, f"r0-n{node_number}", gpus, **holding, **fields)
+
+
+def arrival(now, gang_id, team, pods=1, **fields):
+    """A gang of whole-node pods, named as its id is up to the #. Pods are `<id>/<rank>`."""
+    name, shape = gang_id.partition("#")[0], PodShape(8, requests=(("cpu", 4000),))
+    spec = GangSpec(name, team, Group((PodSet("8", pods, pods, shape),)), "default", **fields)
+    owner = Owner(f"default/Job/{name}", f"owner-{gang_id}")
+    infos = (
+        PodInfo(f"{gang_id}/{n}", "default", f"{name}-{n}", shape, set_name="8", owner=owner)
+        for n in range(pods)
+    )
+    return [e.GangArrived(now, gang_id, spec), *(e.PodSeen(now, pod, gang_id) for pod in infos)]
+
+
+def start(now, gang_id, node_number, cell=None):
+    uid = f"{gang_id}/0"
+    placed = e.GangPlaced(now, gang_id, (slot(0, node_number, cell, pod=uid),), cell is None)
+    return [placed, e.PodBound(now, uid, gang_id)]
+
+
+def founding(now=START_MS):
+    loaded = e.ConfigLoaded(now, config({"a": 2, "b": 1}))
+    nodes = [e.NodeChanged(now, node(number)) for number in range(4)]
+    return [loaded, *nodes, e.NamespaceChanged(now, "default", {"site": "Zürich"})]
+
+
+def sample_batches():
+    return [founding(), *_preemption(), *_job(), *_second_life()]
+
+
+def _preemption():
+    busy = Wait(Reason.GPUS_BUSY, "a has 8 of the 16 GPUs that it needs free")
+    behind = Wait(Reason.RESERVED, "the free cells are reserved", behind="bert")
+    reservation = Reservation(("a", "RACK", ""), (ReservedCell(3, 0), ReservedCell(3, 1)))
+    places = (
+        slot(0, 1, 0, pod="bert#1/0", blockers=("old/0",)),
+        slot(1, 0, 1, pod="bert#1/1", blockers=("sweep/0",)),
+    )
+    return [
+        arrival(at(5), "sweep", "b", user="=bob", opportunistic=True) + start(at(5), "sweep", 0),
+        arrival(at(60), "old", "a", user="alice") + start(at(60), "old", 1, cell=0),
+        [
+            *arrival(at(70), "bert#1", "a", pods=2, user="alice", priority=10),
+            e.GangWaited(at(70), "bert#1", busy),
+            e.CellsReserved(at(70), "bert#1", reservation),
+        ],
+        [*arrival(at(80), "late", "a", user="carol"), e.GangWaited(at(80), "late", behind)],
+        [
+            e.GangReleased(at(120), "old", Cause.PREEMPTED, by="bert"),
+            e.GangReleased(at(120), "sweep", Cause.RECLAIMED, by="bert"),
+            e.GangPlaced(at(120), "bert#1", places),
+            e.GangWaited(at(120), "bert#1", Wait(Reason.PREEMPTING, "2 pods are leaving")),
+        ],
+        [e.PodGone(at(121), "sweep/0", "sweep"), e.GangEnded(at(121), "sweep")],
+        [e.PodStuck(at(122), "old/0", "old")],
+        [
+            e.PodGone(at(123), "old/0", "old"),
+            e.GangEnded(at(123), "old"),
+            e.GangStarted(at(123), "bert#1"),
+        ],
+        [e.PodBound(at(124), f"bert#1/{rank}", "bert#1") for rank in range(2)],
+        [e.GangOverdue(at(130), "late"), e.NodeChanged(at(130), node(3, ready=False))],
+    ]
+
+
+def _job():
+    container = {"name": "main", "image": "t", "env": [{"name": "KEY", "value": TEMPLATE_SECRET}]}
+    role = Role("worker", 1, json.dumps({"spec": {"containers": [container]}}), PodShape(4), 2, 4)
+    spec = JobSpec("tune", "vision", "b", (role,), burst=True, max_retries=1)
+    job = Job(JOB, "dana", JOB_SECRET, spec, order=1, created_ms=at(150))
+    changed = replace(job, spec=replace(spec, priority=5))
+    done = Progress(JobState.SUCCEEDED, at(153), at(210), retries=1, reason="Completed")
+
+    def pod(now, rank):
+        name = f"{JOB}-worker-{rank}"
+        info = PodInfo(f"job/{rank}", "vision", name, role.shape, set_name="worker", rank=rank)
+        return e.PodSeen(now, info, JOB)
+
+    def place(rank, cell=None, **fields):
+        return (slot(rank, 2, cell, WHOLE_NODE[4 * rank : 4 * rank + 4], "worker", **fields),)
+
+    return [
+        [
+            j.JobSubmitted(at(150), JOB, job),
+            e.GangArrived(at(150), JOB, gang_spec(job)),
+            e.GangPlaced(at(150), JOB, place(0), borrowed=True, bursting=True),
+        ],
+        [j.JobRefused(at(151), JOB, "exceeded quota"), j.JobUnparked(at(151), JOB)],
+        [
+            pod(at(153), 0),
+            e.SlotFilled(at(153), JOB, "worker", 0, "job/0"),
+            e.PodBound(at(153), "job/0", JOB),
+        ],
+        [e.GangPromoted(at(165), JOB, place(0, cell=0, pod="job/0"))],
+        [
+            e.SlotsGranted(at(180), JOB, place(1, cell=0)),
+            e.SlotsCleared(at(180), JOB, (("worker", 1),)),
+            j.JobChanged(at(180), JOB, changed.spec),
+            e.GangRevised(at(180), JOB, gang_spec(changed)),
+        ],
+        [
+            e.SlotReleased(at(195), JOB, "worker", 1, Cause.SHRUNK),
+            pod(at(195), 1),
+            e.PodDismissed(at(195), "job/1", JOB),
+            j.JobSetBack(at(195), JOB, "a pod exited with code 1", uses_retry=True),
+            e.GangDemoted(at(195), JOB, by="vision/urgent"),
+        ],
+        [
+            e.PodGone(at(210), "job/1", JOB),
+            j.JobPodSucceeded(at(210), JOB, "worker", 0),
+            e.PodGone(at(210), "job/0", JOB, "succeeded"),
+            j.JobEnded(at(210), JOB, done, Remains(JOB, "vision", JOB_SECRET, at(215))),
+            e.GangEnded(at(210), JOB),
+        ],
+        [j.JobTidied(at(215), JOB)],
+    ]
+
+
+def _second_life():
+    lent = e.Reassignment("bert#2", (slot(0, 0),), borrowed=True)
+    return [
+        [e.GangSuspended(at(220), "late"), e.NodeRemoved(at(220), "r0-n3")],
+        [
+            *(e.PodGone(at(243), f"bert#1/{rank}", "bert#1", "succeeded") for rank in range(2)),
+            e.GangReleased(at(243), "bert#1", Cause.FINISHED),
+            e.GangEnded(at(243), "bert#1"),
+        ],
+        arrival(at(270), "bert#2", "a", user="alice") + start(at(270), "bert#2", 0, cell=0),
+        [e.ConfigLoaded(at(300), config({"b": 1}), (lent,))],
+    ]
+
+
+def events_until(minute=None, batches=None):
+    events = [event for batch in batches or sample_batches() for event in batch]
+    return [event for event in events if minute is None or event.at_ms <= at(minute)]
+
+
+def folded(events):
+    state = State()
+    for event in events:
+        fold(state, event)
+    return state
+
+
+def state_at(minute=None):
+    return folded(events_until(minute))
+
+
+async def append(database, batches, snapshot_ms=None):
+    """Append as a leader would. A snapshot needs the batches to be the log's first."""
+    store = PostgresStore(database, PROJECTIONS)
+    head, state = await store.head(), State()
+    token, position = Token("sample", head.epoch + 1), Position(*head.position)
+    assert await store.acquire(token, head.epoch, 0)
+    for events in batches:
+        batch = Batch(f"after-{position.seq}", position, events, chain.seal(position, events))
+        assert await store.append(token, batch, 0)
+        position = batch.end
+        if snapshot_ms is not None and events[0].at_ms <= snapshot_ms:
+            for event in events:
+                fold(state, event)
+            if state.now_ms == snapshot_ms:
+                await store.save_snapshot(chain.pack_snapshot(state, position))
+    await store.release(token)
+
+
+async def fill(database_url, batches=None):
+    """Give an empty database these batches, or else the sample and its snapshot."""
+    database = Database(database_url)
+    try:
+        await upgrade(database)
+        snapshot_ms = None if batches else at(SNAPSHOT_MINUTE)
+        await append(database, batches or sample_batches(), snapshot_ms)
+    finally:
+        await database.close()
+    return database_url
