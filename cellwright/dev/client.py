@@ -5,6 +5,7 @@ It shares no code with the scheduler's own client, since tests use it to judge t
 
 import asyncio
 from collections.abc import AsyncGenerator, Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
 import aiohttp
@@ -16,12 +17,16 @@ Object = dict[str, Any]
 
 MAX_LINE_BYTES = 4 << 20  # an object may be 1.5 MiB
 CONNECTIONS = 32
+RETRY_SECONDS = 0.5
 
 
 class KubeError(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(f"{status}: {message}")
         self.status = status
+
+
+API_ERRORS = (KubeError, aiohttp.ClientError, OSError, msgspec.DecodeError)
 
 
 class Resource(NamedTuple):
@@ -138,6 +143,14 @@ class KubeClient:
                         raise KubeError(item["code"], item["message"])
                     version = item["metadata"]["resourceVersion"]
                     yield event["type"], item
+
+    async def follow(self, kind: str, **query: str) -> AsyncGenerator[tuple[str, Object]]:
+        """Like `watch`, but it starts over when the watch breaks, and so may miss a deletion."""
+        while True:
+            with suppress(*API_ERRORS):
+                async for event in self.watch(kind, **query):
+                    yield event
+            await asyncio.sleep(RETRY_SECONDS)
 
     async def resource(self, kind: str) -> Resource:
         kind = kind.removeprefix("v1/")

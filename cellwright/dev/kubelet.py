@@ -8,24 +8,19 @@ import asyncio
 import logging
 import re
 import time
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-import aiohttp
-import msgspec
-
-from cellwright.dev.client import KubeClient, KubeError, Object
+from cellwright.dev.client import API_ERRORS, RETRY_SECONDS, KubeClient, KubeError, Object
 
 RUN_SECONDS = "dev.cellwright.io/run-seconds"
 EXIT_CODE = "dev.cellwright.io/exit-code"
 
-RETRY_SECONDS = 0.5
 KILLED = 137
 SLEEP = re.compile(r"(?:\S*sh -c )?(?:\S*/)?sleep (\S+)")
 DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?)([smhd]?)")
 UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3_600, "d": 86_400}
-API_ERRORS = (KubeError, aiohttp.ClientError, OSError, msgspec.DecodeError)
 
 log = logging.getLogger(__name__)
 
@@ -69,16 +64,7 @@ class Kubelet:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            while True:
-                try:
-                    await self._follow_pods(tasks)
-                except API_ERRORS as error:
-                    log.debug("The pod watch broke: %s", error)
-                await asyncio.sleep(RETRY_SECONDS)
-
-    async def _follow_pods(self, tasks: asyncio.TaskGroup) -> None:
-        async with aclosing(self._client.watch("Pod", fieldSelector="spec.nodeName!=")) as events:
-            async for change, pod in events:
+            async for change, pod in self._client.follow("Pod", fieldSelector="spec.nodeName!="):
                 uid = pod["metadata"]["uid"]
                 if uid not in self._pods:
                     self._pods[uid] = _Tended(pod)

@@ -87,6 +87,12 @@ class Replica:
 
         await eventually(answers)
 
+    async def leading(self):
+        async def leads():
+            return (await self.get("/v1/status"))["role"] == "leader"
+
+        await eventually(leads)
+
     async def request(self, method, path, **options):
         timeout = aiohttp.ClientTimeout(total=DEADLINE_SECONDS)
         async with aiohttp.request(method, self.url + path, timeout=timeout, **options) as response:

@@ -1,0 +1,34 @@
+"""`cellwright dev`."""
+
+from pathlib import Path
+
+import click
+
+from cellwright.commands.common import Address, AddressType
+
+
+@click.command()
+@click.option(
+    "--config",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="The config whose nodes to simulate. Without it, an example cluster with demo gangs.",
+)
+@click.option(
+    "--listen",
+    type=AddressType(),
+    help="Where to serve the API.  [default: 127.0.0.1:9096, or a free port if that is taken]",
+)
+def command(config: Path | None, listen: Address | None) -> None:
+    """Run the scheduler on a local cluster with simulated GPU nodes.
+
+    Postgres, etcd, kube-apiserver and kube-controller-manager are real. They are taken from PATH,
+    or else fetched from conda-forge, once. No container runs. Ctrl-C stops and removes it all.
+    """
+    from cellwright.dev.run import run_dev
+    from cellwright.dev.workspace import ServiceError
+    from cellwright.serve import ServeError
+
+    try:
+        run_dev(config, listen)
+    except (ServiceError, ServeError) as error:
+        raise click.ClickException(str(error)) from error
