@@ -42,7 +42,7 @@ def run_dev(config_file: Path | None, listen: Address | None) -> None:
             config_file = workspace.path / "config.yaml"
             config_file.write_bytes(example_config())
         # Both are checked first, so that a mistake does not cost a download and a start.
-        config = load_config_file(config_file).config
+        config = load_config_file(str(config_file), warn=False).config
         listen = _usable_address(listen, workspace)
 
         click.echo("Starting Postgres, etcd, kube-apiserver and kube-controller-manager ...")
