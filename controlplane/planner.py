@@ -166,6 +166,9 @@ class Planner:
         deadline = upkeep.expire_holds(draft, state.gangs[gang_id], self._holds_from_ms)
         if state.gangs[gang_id].run is None:
             return None
+        for slot in state.members[gang_id].slots.values() if blocked else ():
+            for uid in filter(state.pods.__contains__, slot.blockers):
+                agenda.blocked.setdefault(uid, {})[gang_id] = None
         _say(draft, gang_id, blocked or unseated)
         if unseated and unseated.reason is not Reason.NO_SLOT:
             agenda.short_handed.setdefault(team, {})[gang_id] = None
@@ -354,8 +357,7 @@ def _could_pass(gang: Gang, refusal: Refusal, now_ms: int) -> bool:
 
 
 def _say(draft: Draft, gang_id: str, wait: Wait | None, reword: bool = False) -> None:
-    """Log a gang's reason when its code changes. Some reasons are worth logging with each number."""
+    """Log a gang's reason when its code changes, or with `reword` when its message does."""
     old = draft.state.gangs[gang_id].wait
-    reword = reword and wait is not None and wait.reason is not Reason.MISSING_PODS
     if (old != wait) if reword else ((old and old.reason) != (wait and wait.reason)):
         draft.emit(GangWaited(draft.now_ms, gang_id, wait))

@@ -28,6 +28,7 @@ class Agenda:
         self.config_changed = False
         self.hardware_changed = False
         self.short_handed: dict[str, dict[str, None]] = {}  # by team: placed gangs that lack slots
+        self.blocked: dict[str, dict[str, None]] = {}  # by blocker: the gangs that wait for it
         self._team_epochs: Counter[str] = Counter()
         self._epochs = dict.fromkeys(Need, 0)
         self._watching: dict[Need, dict[str, None]] = {need: {} for need in Need}
@@ -137,6 +138,9 @@ class Agenda:
             self.pods[uid] = None
         if old and old.eviction and old.node and (new is None or new.eviction != old.eviction):
             self._note_node(state, old.node)
+        if old and (new is None or new.eviction != old.eviction):
+            # By anti-affinity, a pod can block gangs on other nodes than its own.
+            self.gangs.update(self.blocked.pop(uid, {}))
         if not (old and old.node):
             return False
         return new is None or (old.info.shape, old.info.labels) != (new.info.shape, new.info.labels)
@@ -160,6 +164,7 @@ def _only_the_wait_changed(old: Gang, new: Gang) -> bool:
         and old.run is new.run
         and (old.reservation is new.reservation or old.reservation is None)
         and (old.order, old.overdue, old.suspended) == (new.order, new.overdue, new.suspended)
+        and old.queued == new.queued
     )
 
 
