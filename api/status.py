@@ -1,14 +1,25 @@
 """Probes, and where this replica stands."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from aiohttp import web
 
+from api.openapi import describe
 from api.past import state_for
 from api.problems import RETRY_SOON, Problem
-from api.services import SERVICES, json_response
+from api.schemas import Schema, model_response
+from api.services import SERVICES
 
 routes = web.RouteTableDef()
+
+
+class StatusView(Schema):
+    replica: str
+    role: str
+    leader: str | None
+    epoch: int
+    seq: int
+    state_hash: str
 
 
 @routes.get("/healthz")
@@ -25,19 +36,11 @@ async def ready(request: web.Request) -> web.Response:
 
 
 @routes.get("/v1/status")
+@describe("Say where this replica stands", answer=StatusView)
 async def status(request: web.Request) -> web.Response:
     """With `?at=`, `seq` and `stateHash` are those of that moment."""
     now = request.app[SERVICES].scheduler.status()
     if request.query.get("at"):
         state = await state_for(request)
         now = replace(now, seq=state.seq, state_hash=state.hash())
-    return json_response(
-        {
-            "replica": now.replica,
-            "role": now.role,
-            "leader": now.leader,
-            "epoch": now.epoch,
-            "seq": now.seq,
-            "stateHash": now.state_hash,
-        }
-    )
+    return model_response(StatusView(**asdict(now)))

@@ -23,7 +23,7 @@ from api.rates import DEFAULT_REQUEST_RATE
 from api.services import Services
 from cellwright import logs
 from cellwright.commands.common import AddressType
-from cellwright.listening import Certificate, is_loopback
+from cellwright.listening import Certificate, listen_address
 from controlplane.config.problems import ConfigError
 from controlplane.config.reader import ConfigFile, read_config_file
 from controlplane.jobs import requests as job_requests
@@ -113,8 +113,12 @@ async def _serve_until_signal(options: ServeOptions) -> None:
 async def serving(options: ServeOptions) -> AsyncIterator[Server]:
     """Listen at once. The replica becomes ready when Postgres and Kubernetes have answered."""
     content, file = _read_config(options.config)
-    address = _address(options, file)
     try:
+        address = listen_address(
+            options.listen or _configured_address(file),
+            asked=options.listen is not None,
+            loopback_only=options.auth == "none" and not options.insecure_allow_remote,
+        )
         tls = Certificate(*options.tls_files).context if options.tls_files else None
         database = Database(options.database_url)
     except ValueError as error:
@@ -122,6 +126,9 @@ async def serving(options: ServeOptions) -> AsyncIterator[Server]:
     store = PostgresStore(database, PROJECTIONS)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(database.close)
+        # With connections of their own, slow queries of callers cannot keep the lease waiting.
+        callers_store = PostgresStore(Database(options.database_url))
+        stack.push_async_callback(callers_store.database.close)
         kube = await _connect_to_kubernetes(stack, options, file)
         name = f"{socket.gethostname()}-{secrets.token_hex(4)}"
         names = options.scheduler_names or DEFAULT_SCHEDULER_NAMES
@@ -132,7 +139,9 @@ async def serving(options: ServeOptions) -> AsyncIterator[Server]:
         stack.callback(logs.show_seq, None)
 
         rate = options.max_request_rate
-        app = create_app(Services(scheduler, store, kube, options.auth, template_shape, rate))
+        app = create_app(
+            Services(scheduler, callers_store, kube, options.auth, template_shape, rate)
+        )
         if options.extender:
             add_extender(app, options.extender_callers)
             scheduler.watchers.pod_feed.also_ours = is_handed_over
@@ -179,18 +188,6 @@ async def _connect_to_kubernetes(
         return await stack.enter_async_context(connect(kubeconfig, address))
     except KubeConfigError as error:
         raise ServeError(str(error)) from None
-
-
-def _address(options: ServeOptions, file: ConfigFile) -> tuple[str, int]:
-    host, port = options.listen or _configured_address(file)
-    if options.auth != "none" or options.insecure_allow_remote or is_loopback(host):
-        return host, port
-    if host == "0.0.0.0" and not options.listen:
-        return "127.0.0.1", port
-    raise ServeError(
-        f"with --auth none, anyone who reaches {host}:{port} could run pods in any namespace; "
-        f"use --listen 127.0.0.1:{port}, or insist with --insecure-allow-remote"
-    )
 
 
 def _configured_address(file: ConfigFile) -> tuple[str, int]:

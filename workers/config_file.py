@@ -5,8 +5,6 @@ nor a replica whose file differs ever changes the config by itself.
 """
 
 import asyncio
-import contextlib
-import itertools
 import logging
 from collections.abc import Awaitable, Callable
 
@@ -25,6 +23,7 @@ log = logging.getLogger(__name__)
 
 LOAD_CONFIG = "load-config"
 POLL_SECONDS = 0.5
+RETRY_SECONDS = 0.1
 EMPTY = Config()
 
 _decode_config = msgspec.json.Decoder(Config).decode
@@ -38,11 +37,10 @@ def handle_load(draft: Draft, body: str) -> tuple[bool, str]:
 class ConfigLoader:
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._loads = itertools.count(1)
-        self._wanted = next(self._loads)
-        self._done = 0
+        self._wanted = 1  # loads are numbered
+        # A replica that starts on a blank file must not wipe the config of the others.
+        self._done = 1 if config == EMPTY else 0
         self._news = asyncio.Event()
-        self.refusal = ""  # why the file as it is now is not in force, if it was refused
 
     @property
     def settled(self) -> bool:
@@ -55,30 +53,36 @@ class ConfigLoader:
 
     def load(self, config: Config) -> None:
         self._config = config
-        self._wanted = next(self._loads)
+        self._wanted += 1
         self._news.set()
 
     def rewound(self, old: State, new: State) -> None:
         """Load again if a restore of the database has undone this replica's load."""
-        if new.config != self._config and (old.config == self._config or new.config == EMPTY):
+        was_in_force = old.config == self._config or new.config == EMPTY
+        if was_in_force and self._config not in (new.config, EMPTY):
             self.load(self._config)
 
     async def run(self, name: str, desk: Desk, on_settled: Callable[[], None]) -> None:
+        if self._config == EMPTY:
+            log.warning("the config file defines nothing, so it is not loaded")
         while True:
-            self._news.clear()
             while not self.settled:
-                load, body = self._wanted, msgspec.json.encode(self._config).decode()
-                with contextlib.suppress(StoreUnavailable):
-                    reply = await desk.submit(LOAD_CONFIG, body, key=f"{name}/{load}")
-                    self._done = load
-                    if reply.verdict in (Verdict.ACCEPTED, Verdict.REPEATED):
-                        log.info("loaded the config")
-                    else:
-                        self._refuse(f"the leader could not apply it: {reply.body}")
-                    break
-                await asyncio.sleep(POLL_SECONDS)
+                try:
+                    await self._submit(name, desk)
+                except StoreUnavailable:
+                    await asyncio.sleep(RETRY_SECONDS)
             on_settled()
+            self._news.clear()
             await self._news.wait()
+
+    async def _submit(self, name: str, desk: Desk) -> None:
+        load, body = self._wanted, msgspec.json.encode(self._config).decode()
+        reply = await desk.submit(LOAD_CONFIG, body, key=f"{name}/{load}")
+        self._done = load
+        if reply.verdict in (Verdict.ACCEPTED, Verdict.REPEATED):
+            log.info("loaded the config")
+        else:
+            _refuse(f"the leader could not apply it: {reply.body}")
 
     async def watch(self, read: Callable[[], Awaitable[bytes]], loaded: bytes) -> None:
         """Poll the content: a mounted ConfigMap changes by a swap of links, not by a write."""
@@ -99,16 +103,15 @@ class ConfigLoader:
             # A large file takes long enough to cost the lease.
             file = await asyncio.to_thread(read_config_file, content)
         except ConfigError as error:
-            self._refuse(str(error))
+            _refuse(str(error))
             return
         if file.config == EMPTY:
-            self._refuse("it defines no cells and no virtual clusters")
+            _refuse("it defines no cells and no virtual clusters")
             return
         for warning in file.warnings:
             log.warning("config: %s: %s", warning.path, warning.message)
-        self.refusal = ""
         self.load(file.config)
 
-    def _refuse(self, reason: str) -> None:
-        self.refusal = reason
-        log.error("the changed config file is refused, and the old config stays: %s", reason)
+
+def _refuse(reason: str) -> None:
+    log.error("the changed config file is refused, and the old config stays: %s", reason)

@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import logging
 
+from controlplane.snapshot import capture
 from controlplane.store import chain
 from controlplane.store.model import Store, StoreUnavailable
 from workers.replica import Replica
@@ -33,7 +34,8 @@ def _snapshot_is_due(replica: Replica) -> bool:
 
 
 async def _save_snapshot(store: Store, replica: Replica) -> None:
-    position = replica.position
-    await store.save_snapshot(chain.pack_snapshot(replica.state, position))
+    state, position = replica.state, replica.position
+    stored = await asyncio.to_thread(chain.pack_capture, capture(state), state.hash(), position)
+    await store.save_snapshot(stored)
     replica.snapshot_seq = position.seq
     log.info("saved a snapshot", extra={"snapshot": position.seq})

@@ -13,6 +13,7 @@ from controlplane.store.model import Batch, Head, Position, Store
 log = logging.getLogger(__name__)
 
 READ_AT_ONCE = 1_000
+HASH_SECONDS = 2.0
 
 
 class Replica:
@@ -44,6 +45,13 @@ class Replica:
     async def reach(self, seq: int) -> None:
         while self.position.seq < seq:
             await self._moved.wait()
+
+    async def keep_hashing(self) -> None:
+        """Hashing costs what has changed since the last time. Left to pile up, it would stall
+        whoever asks next, who by then may hold the lease."""
+        while True:
+            await asyncio.sleep(HASH_SECONDS)
+            self.state.hash()
 
     async def _follow(self, head: Head) -> None:
         if head.position.seq <= self.position.seq and head.position != self.position:
@@ -88,6 +96,7 @@ class Replica:
         while position.seq < head.position.seq:
             position, events = await self._read(position)
             _fold_all(state, events)
+        state.hash()
         old, had_history = self.state, self.position.seq > 0
         self.state, self.position, self.snapshot_seq = state, position, snapshot_seq
         self.sound = True

@@ -122,6 +122,7 @@ class Scheduler:
             tasks.create_task(self.watchers.run())
             tasks.create_task(self._store.listen(self._hinted))
             tasks.create_task(self._desk.run())
+            tasks.create_task(self.replica.keep_hashing())
             tasks.create_task(self.config_loader.run(self.name, self._desk, self._wake_allocator))
             while True:
                 if lease := await self._follow():

@@ -76,8 +76,15 @@ def open_entry(entry: Entry) -> e.Event:
 
 
 def pack_snapshot(state: State, position: Position) -> StoredSnapshot:
-    body = zlib.compress(snapshot.encode(snapshot.capture(state)), level=1)
-    return StoredSnapshot(position, state.now_ms, e.FORMAT_VERSION, state.hash(), body)
+    return pack_capture(snapshot.capture(state), state.hash(), position)
+
+
+def pack_capture(
+    captured: snapshot.Snapshot, state_hash: str, position: Position
+) -> StoredSnapshot:
+    """The slow part, which may run in a thread while the state moves on."""
+    body = zlib.compress(snapshot.encode(captured), level=1)
+    return StoredSnapshot(position, captured.now_ms, e.FORMAT_VERSION, state_hash, body)
 
 
 def open_snapshot(stored: StoredSnapshot) -> snapshot.Snapshot:

@@ -42,7 +42,7 @@ class SchemaMissing(StoreUnavailable):
 
 
 class AccessRefused(StoreUnavailable):
-    """The server answers, and will not let this user work in this database."""
+    """No wait will help: the URL is wrong, or its user may not work in this database."""
 
 
 class Database:
@@ -148,7 +148,9 @@ class Database:
         code = getattr(cause, "sqlstate", None)
         if code == _NO_SUCH_TABLE:
             return SchemaMissing(message)
-        return AccessRefused(message) if code in _REFUSALS else StoreUnavailable(message)
+        if code in _REFUSALS or isinstance(cause, asyncpg.ClientConfigurationError):
+            return AccessRefused(message)
+        return StoreUnavailable(message)
 
 
 def _read_url(url: str) -> tuple[str, str]:

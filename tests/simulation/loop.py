@@ -83,6 +83,15 @@ class VirtualLoop(asyncio.BaseEventLoop):
         """Run something later that no freeze or crash of the caller can stop."""
         self.call_later(delay, callback, *args, context=contextvars.Context())
 
+    def run_in_executor(self, executor, function, *args):
+        """In place, since a thread would finish at a moment that no seed decides."""
+        future = self.create_future()
+        try:
+            future.set_result(function(*args))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
     def _process_events(self, events):
         self.after_step()
 

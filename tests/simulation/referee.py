@@ -1,9 +1,8 @@
 """What must hold at every step, judged from outside the replicas."""
 
-from controlplane.invariants import check_invariants
-
 from controlplane.effects import Bind, Evict, effect_for
 from controlplane.fold import fold
+from controlplane.invariants import check_invariants
 from controlplane.state import State
 from controlplane.store import chain
 from controlplane.store.model import Position
@@ -25,6 +24,7 @@ class Referee:
         self._hashes = {self.position: self.state.hash()}
         self._binds, self._evictions = set(), set()  # all that were ever committed
         self._restored_at = float("-inf")
+        self._views = {}  # by member, to hash a state only when it has moved
 
     def require(self, condition, fault):
         if not condition:
@@ -78,7 +78,9 @@ class Referee:
     def step(self):
         for member in self._world.members:
             replica = member.scheduler.replica
-            if replica.sound and not member.process.dead:
+            view = (replica.position, replica.state.seq, len(replica.state.journal.changes))
+            if replica.sound and not member.process.dead and self._views.get(member) != view:
+                self._views[member] = view
                 same = self._hashes.get(replica.position) == replica.state.hash()
                 self.require(same, f"{member.process.name}'s state is not the fold of the log")
         if self.violations:

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from controlplane import events
+from controlplane.config.model import Config
 from controlplane.store import chain
 from controlplane.store.model import Entry, StoreUnavailable, Verdict
 from tests.simulation.cluster import PODS
@@ -202,11 +203,9 @@ def test_an_event_of_a_later_release_is_never_skipped(version, body):
 
 @story
 async def test_a_config_file_is_loaded_once_it_is_stable_and_valid(world, monkeypatch):
-    async def in_place(function, *arguments):
-        return function(*arguments)
-
-    monkeypatch.setattr(asyncio, "to_thread", in_place)
     leader, follower = await world.start_ready(2)
+    blank = world.start(Config())
+    await world.until(lambda: not blank.scheduler.unready())
     half, whole = (yaml.safe_dump(rack_config(teams, RACKS)).encode() for teams in ({}, {"c": 4}))
     saves = [half, b"", b"", b"# soon", b"# soon", b"{", b"{", None, None, whole]
 

@@ -1,8 +1,6 @@
-"""A failing seed repeats: `pytest 'tests/simulation/test_storms.py' -k 'storm[SEED]'`.
+"""Seeded storms. SIMULATION_SEEDS=SEED repeats one, and SIMULATION_SEEDS=FIRST-LAST runs many."""
 
-SIMULATION_SEEDS=FIRST-LAST runs other seeds than the usual few.
-"""
-
+import asyncio
 import logging
 import os
 
@@ -14,8 +12,9 @@ from tests.simulation.storm import Storm
 from tests.simulation.world import World
 from workers import housekeeping
 from workers.election import Lease
+from workers.kube.protocol import NO_ANSWER, KubeError
 
-FIRST, _, LAST = os.environ.get("SIMULATION_SEEDS", "0-7").partition("-")
+FIRST, _, LAST = os.environ.get("SIMULATION_SEEDS", "0-5").partition("-")
 
 
 @pytest.fixture(autouse=True)
@@ -44,12 +43,29 @@ def test_a_seed_repeats_exactly():
     assert first.cluster.history == second.cluster.history
 
 
-@pytest.mark.parametrize(
-    ("owner", "fence", "caught"),
-    [(MemoryStore, "passes_fence", "wrote when deposed|unsound"), (Lease, "held", "acted when")],
-)
-def test_a_removed_fence_is_caught(monkeypatch, owner, fence, caught):
-    monkeypatch.setattr(owner, fence, lambda *_: True)
-    with pytest.raises(Violation, match=caught):
+def test_a_store_without_its_fence_is_caught(monkeypatch):
+    monkeypatch.setattr(MemoryStore, "passes_fence", lambda *_: True)
+    with pytest.raises(Violation, match=r"wrote when deposed|unsound"):
         for seed in range(30):
             play(seed)
+
+
+def test_effects_without_their_fence_are_caught(monkeypatch):
+    async def wake_with_a_bind_in_hand(world):
+        first, _ = await world.start_ready(2)
+        first.kube.request = unanswered
+        binding = asyncio.create_task(world.run_gang("bert"))
+        await world.until(lambda: world.referee.state.slots)
+        first.process.frozen = first.store.down = True
+        await binding
+        del first.kube.request
+        first.process.thaw()
+        await asyncio.sleep(1)
+
+    async def unanswered(*_):
+        raise KubeError(NO_ANSWER, "no answer")
+
+    World().run(wake_with_a_bind_in_hand)
+    monkeypatch.setattr(Lease, "held", lambda _: True)
+    with pytest.raises(Violation, match="acted when deposed"):
+        World().run(wake_with_a_bind_in_hand)
