@@ -52,6 +52,7 @@ class Contestant(NamedTuple):
     scheduler_name: str
     service: Service
     database: Service | None = None
+    database_url: str = ""
 
 
 def start_kube_scheduler(cluster: Cluster, load: Load, stack: ExitStack) -> Contestant:
@@ -70,7 +71,7 @@ def start_cellwright(cluster: Cluster, load: Load, stack: ExitStack) -> Contesta
         f"--listen={HOST}:{workspace.free_port()}",
     ]
     service = workspace.start("cellwright", [sys.executable, "-m", "cellwright", "serve", *flags])
-    return Contestant("cellwright", service, postgres.service)
+    return Contestant("cellwright", service, postgres.service, postgres.url)
 
 
 def start_blind_binder(cluster: Cluster, load: Load, stack: ExitStack) -> Contestant:

@@ -31,6 +31,9 @@ _STATEMENTS = (
     )
     """,
     "CREATE INDEX events_by_gang ON events (gang, seq)",
+    # A story searches these for a name, however long the log.
+    "CREATE INDEX events_that_name_gangs ON events (kind, seq) "
+    "WHERE kind IN ('GangArrived', 'ConfigLoaded')",
     """
     CREATE FUNCTION refuse_change_of_events() RETURNS trigger LANGUAGE plpgsql AS $$
     BEGIN
