@@ -17,7 +17,9 @@ help:
 dev: $(VENV)/.installed
 	@exec $(BIN)/cellwright dev $(ARGS)
 
+# Tests start many processes. Where Python may not write bytecode, each would compile it anew.
 test: $(VENV)/.installed-dev
+	@$(BIN)/python -m compileall -q api cellwright controlplane migrations workers
 	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
 
 lint: $(VENV)/.installed-dev
