@@ -1,12 +1,13 @@
 """Kubernetes nodes with whatever stands on them, in the config or not."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from sortedcontainers import SortedSet
 
 from controlplane.records import Pod, Slot, SlotKey
-from controlplane.shapes import GPU_RESOURCE, NodeInfo, PodShape
+from controlplane.shapes import GPU_RESOURCE, NodeInfo, PeerTerm, PodShape
 
 Totals = dict[str, int]
 
@@ -104,8 +105,7 @@ class Machines(dict[str, Machine]):
         self.changed: set[str] = set()  # configured nodes whose cells must be indexed again
         self.configured: frozenset[str] = frozenset()
         self.without_gpus: SortedSet[str] = SortedSet()  # live nodes outside the config
-        self.repelling_slots: dict[SlotKey, Slot] = {}  # those with anti-affinity
-        self.repelling_pods: dict[str, Pod] = {}
+        self.anti_affinity: Counter[PeerTerm] = Counter()  # of all slots and pods
         self._domains: dict[str, dict[str, list[Machine]]] = {}
 
     def configure(self, names: frozenset[str]) -> None:
@@ -138,26 +138,33 @@ class Machines(dict[str, Machine]):
 
     def add_slot(self, key: SlotKey, slot: Slot) -> None:
         self._touch(slot.node).slots[key] = slot
-        if slot.shape.anti_affinity:
-            self.repelling_slots[key] = slot
+        self._count_terms(slot.shape, +1)
 
     def remove_slot(self, key: SlotKey, slot: Slot) -> None:
         machine = self._touch(slot.node)
         del machine.slots[key]
-        self.repelling_slots.pop(key, None)
+        self._count_terms(slot.shape, -1)
         self._tidy(machine)
 
     def add_pod(self, pod: Pod) -> None:
         if node := pod.node:
-            self._touch(node).pods[pod.info.uid] = pod
-            if pod.info.shape.anti_affinity:
-                self.repelling_pods[pod.info.uid] = pod
+            pods = self._touch(node).pods
+            if old := pods.get(pod.info.uid):
+                self._count_terms(old.info.shape, -1)
+            pods[pod.info.uid] = pod
+            self._count_terms(pod.info.shape, +1)
 
     def remove_pod(self, pod: Pod) -> None:
         machine = self.get(pod.node)
-        if machine and machine.pods.pop(pod.info.uid, None):
-            self.repelling_pods.pop(pod.info.uid, None)
+        if machine and (old := machine.pods.pop(pod.info.uid, None)):
+            self._count_terms(old.info.shape, -1)
             self._tidy(self._touch(machine.name))
+
+    def _count_terms(self, shape: PodShape, sign: int) -> None:
+        for term in shape.anti_affinity:
+            self.anti_affinity[term] += sign
+            if not self.anti_affinity[term]:
+                del self.anti_affinity[term]
 
     def _touch(self, name: str) -> Machine:
         machine = self.get(name)

@@ -1,19 +1,20 @@
 """Whatever stands on a node, as the rules between pods see it: a pod, or a slot in its stead."""
 
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from controlplane.cells.nodes import Machine, is_draining
 from controlplane.fit.member import Member
 from controlplane.records import Pod, Slot, SlotKey
-from controlplane.shapes import NodeInfo, PeerTerm
+from controlplane.shapes import NodeInfo, PeerTerm, PodShape, Selector
 from controlplane.state import State
+
+Labels = dict[str, str]
 
 
 class Occupant(NamedTuple):
     namespace: str
-    labels: dict[str, str]
+    labels: Labels
     node: NodeInfo
     anti_affinity: tuple[PeerTerm, ...] = ()
     holder: Slot | Pod | None = None  # None for a member that is only planned
@@ -30,53 +31,74 @@ def planned(member: Member, machine: Machine) -> Occupant:
 
 
 class Occupants:
-    """Lists that are made when first needed, since most searches need neither."""
+    """Describes only those that a rule asks about, since a cluster may hold tens of thousands."""
 
     def __init__(self, state: State, ignoring: SlotKey | None, ignoring_gang: str) -> None:
         self._state = state
         self._ignoring = ignoring
         self._ignoring_gang = ignoring_gang
-        self._set_labels: dict[str, dict[str, dict[str, str]]] = {}
+        self._set_labels: dict[str, dict[str, Labels]] = {}
+        self._by_domain: dict[tuple[str, str], list[Occupant]] = {}
 
-    @cached_property
-    def all(self) -> list[Occupant]:
-        pods = (pod for machine in self._state.machines.values() for pod in machine.pods.values())
-        return self._describe(self._state.slots, pods)
+    def around(self, node: Labels, key: str) -> list[Occupant]:
+        """Those in the node's domain over a topology key."""
+        if key not in node:
+            return []
+        domain = (key, node[key])
+        if domain not in self._by_domain:
+            machines = self._state.machines.domains(key).get(node[key], ())
+            self._by_domain[domain] = list(self._find(machines, lambda labels, shape: True))
+        return self._by_domain[domain]
 
-    @cached_property
-    def repelling(self) -> list[Occupant]:
-        machines = self._state.machines
-        return self._describe(machines.repelling_slots, machines.repelling_pods.values())
+    def candidates(self, selector: Selector | None) -> Iterable[Occupant]:
+        """All that the selector selects, and maybe others."""
+        if selector is None:
+            return ()
+        machines = self._state.machines.values()
+        listed = next((each for each in selector if each.operator == "In"), None)
+        if listed is None:
+            return self._find(machines, lambda labels, shape: True)
+        key, values = listed.key, listed.values
+        return self._find(machines, lambda labels, shape: labels.get(key) in values)
 
-    def _describe(self, slots: dict[SlotKey, Slot], pods: Iterable[Pod]) -> list[Occupant]:
-        nodes = self._state.nodes
-        found = [
-            self._of_slot(slot, nodes[slot.node])
-            for key, slot in slots.items()
-            if slot.node in nodes and key != self._ignoring and slot.gang != self._ignoring_gang
-        ]
-        return found + [_of_pod(pod, nodes[pod.node]) for pod in pods if pod.node in nodes]
+    def with_sole_claims(self) -> Iterable[Occupant]:
+        machines = self._state.machines.values()
+        return self._find(machines, lambda labels, shape: bool(shape.sole_claims))
 
-    def _of_slot(self, slot: Slot, node: NodeInfo) -> Occupant:
-        if slot.pod:
-            info = self._state.pods[slot.pod].info
-            namespace, labels, terminating = info.namespace, info.labels, info.terminating
-        else:
-            spec = self._state.gangs[slot.gang].spec
-            if slot.gang not in self._set_labels:
-                self._set_labels[slot.gang] = {s.name: s.labels for s in spec.root.all_sets()}
-            labels = self._set_labels[slot.gang].get(slot.set_name, {})
-            namespace, terminating = spec.namespace, False
+    def _find(
+        self, machines: Iterable[Machine], wanted: Callable[[Labels, PodShape], bool]
+    ) -> Iterator[Occupant]:
+        pods = self._state.pods
+        for machine in machines:
+            if machine.info is None:
+                continue
+            for key, slot in machine.slots.items():
+                labels = pods[slot.pod].info.labels if slot.pod else self._declared_labels(slot)
+                ignored = slot.gang == self._ignoring_gang or key == self._ignoring
+                if wanted(labels, slot.shape) and not ignored:
+                    yield self._of_slot(slot, labels, machine.info)
+            for pod in machine.pods.values():
+                if wanted(pod.info.labels, pod.info.shape):
+                    yield _of_pod(pod, machine.info)
+
+    def _declared_labels(self, slot: Slot) -> Labels:
+        if slot.gang not in self._set_labels:
+            sets = self._state.gangs[slot.gang].spec.root.all_sets()
+            self._set_labels[slot.gang] = {each.name: each.labels for each in sets}
+        return self._set_labels[slot.gang].get(slot.set_name, {})
+
+    def _of_slot(self, slot: Slot, labels: Labels, node: NodeInfo) -> Occupant:
+        info = self._state.pods[slot.pod].info if slot.pod else None
         return Occupant(
-            namespace,
+            info.namespace if info else self._state.gangs[slot.gang].spec.namespace,
             labels,
             node,
             slot.shape.anti_affinity,
             slot,
-            terminating=terminating,
+            terminating=info is not None and info.terminating,
             standby=slot.standby,
             gives_way=slot.borrowed,
-            sole_claims=slot.shape.sole_claims if slot.pod else (),
+            sole_claims=slot.shape.sole_claims if info else (),
         )
 
 

@@ -1,20 +1,18 @@
 """The rules between pods: affinity, anti-affinity both ways, spread, and claims for one pod."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from controlplane.cells.nodes import Machine
 from controlplane.fit.member import Member
 from controlplane.fit.node import Misfit
-from controlplane.fit.occupants import Occupant, Occupants, planned
+from controlplane.fit.occupants import Labels, Occupant, Occupants, planned
 from controlplane.fit.selectors import selects
 from controlplane.fit.tallies import Companions, Rivals, Skew, SoleClaims, Tally, term_selects
 from controlplane.records import Pod, Slot, SlotKey
 from controlplane.shapes import PeerTerm, PodShape
 from controlplane.state import State
-
-Domains = dict[str, set[str]]  # the values of each topology key
 
 
 class Peers:
@@ -36,36 +34,37 @@ class Peers:
         self._occupants = Occupants(state, ignoring, ignoring_gang)
         self._firm = firm
         self._planned: list[tuple[Member, Machine]] = []
-        self._planned_terms: dict[PeerTerm, Counter[str]] = {}
+        self._planned_terms: dict[PeerTerm, Counter[str]] = {}  # anti-affinity, by domain
         self._tallies: list[Tally] = []
         self._companions: dict[tuple[PeerTerm, ...], Companions] = {}
         self._rivals: dict[PeerTerm, Rivals] = {}
         self._skews: dict[tuple[PodShape, str], list[Skew]] = {}
-        self._barred: dict[tuple[object, ...], Domains] = {}
+        self._hostile: dict[tuple[object, ...], dict[str, set[PeerTerm]]] = {}
+        self._terms_by_domain: dict[tuple[str, str | None], set[PeerTerm]] = {}
 
     def concerns(self, member: Member) -> bool:
-        """Whether any rule bears on the member, given those that are planned so far."""
+        """Whether any rule may bear on the member, given those that are planned so far."""
         shape = member.shape
         if shape.affinity or shape.anti_affinity or shape.spread or shape.sole_claims:
             return True
-        return bool(self._barred_domains(member)) or any(
+        return bool(self._hostile_terms(member)) or any(
             self._selects(term, member) for term in self._planned_terms
         )
 
     def misfit(self, member: Member, machine: Machine) -> Misfit | None:
         assert machine.info
-        shape, labels = member.shape, machine.info.labels
+        shape, node = member.shape, machine.info.labels
         if shape.sole_claims and (claim := self._sole_claims.taken_from(member)):
             return _misfit("another pod uses the ReadWriteOncePod claim {}", claim)
         for skew in self._skews_of(member) if shape.spread else ():
-            if not skew.allows(member.labels, labels):
+            if not skew.allows(member.labels, node):
                 return _misfit("no match for the pod's topology spread over {}", skew.key)
-        if shape.affinity and (key := self._companions_of(shape).missing_key(member, labels)):
+        if shape.affinity and (key := self._companions_of(shape).missing_key(member, node)):
             return _misfit("no match for the pod's affinity in its {}", key)
         for term in shape.anti_affinity:
-            if self._rivals_of(term).occupy(labels):
+            if self._rivals_of(term).occupy(node):
                 return _misfit("ruled out by the pod's anti-affinity over {}", term.topology_key)
-        if key := self._repelled_over(member, labels):
+        if key := self._repelled_over(member, node):
             return _misfit("ruled out by another pod's anti-affinity over {}", key)
         return None
 
@@ -82,24 +81,18 @@ class Peers:
     def in_the_way(self, member: Member, machine: Machine) -> list[Slot | Pod]:
         """The borrowed slots and evicted pods that anti-affinity sets against the member there."""
         assert machine.info
-        labels, own = machine.info.labels, member.shape.anti_affinity
-        namespaces = self._state.namespaces
+        own, hostile = member.shape.anti_affinity, self._hostile_terms(member)
+        found: dict[int, Slot | Pod] = {}
+        for key in sorted({*hostile, *(term.topology_key for term in own)}):
+            for other in self._occupants.around(machine.info.labels, key):
+                if other.holder and other.gives_way:
+                    repelled = any(t.topology_key == key and self._selects(t, other) for t in own)
+                    if repelled or not hostile.get(key, set()).isdisjoint(other.anti_affinity):
+                        found[id(other.holder)] = other.holder
+        return list(found.values())
 
-        def clash(term: PeerTerm, target: Member | Occupant, other: Occupant) -> bool:
-            domain = labels.get(term.topology_key)
-            shared = domain is not None and domain == other.node.labels.get(term.topology_key)
-            return shared and term_selects(term, target, namespaces)
-
-        return [
-            other.holder
-            for other in (self._occupants.all if own else self._occupants.repelling)
-            if other.holder and other.gives_way
-            if any(clash(term, other, other) for term in own)
-            or any(clash(term, member, other) for term in other.anti_affinity)
-        ]
-
-    def _selects(self, term: PeerTerm, member: Member) -> bool:
-        return term_selects(term, member, self._state.namespaces)
+    def _selects(self, term: PeerTerm, pod: Member | Occupant) -> bool:
+        return term_selects(term, pod, self._state.namespaces)
 
     def _count(self, member: Member, machine: Machine, sign: int) -> None:
         assert machine.info
@@ -117,32 +110,27 @@ class Peers:
             for tally in self._tallies:
                 tally.count(occupant, sign)
 
-    def _everyone(self) -> Iterator[Occupant]:
-        yield from self._occupants.all
-        for member, machine in self._planned:
-            yield planned(member, machine)
-
-    def _start(self, tally: Tally) -> None:
-        for occupant in self._everyone():
+    def _start(self, tally: Tally, standing: Iterable[Occupant]) -> None:
+        for occupant in (*standing, *(planned(*each) for each in self._planned)):
             tally.count(occupant, +1)
         self._tallies.append(tally)
 
     @cached_property
     def _sole_claims(self) -> SoleClaims:
-        self._start(claims := SoleClaims())
+        self._start(claims := SoleClaims(), self._occupants.with_sole_claims())
         return claims
 
     def _companions_of(self, shape: PodShape) -> Companions:
         terms = shape.affinity
         if terms not in self._companions:
             self._companions[terms] = Companions(terms, self._state.namespaces)
-            self._start(self._companions[terms])
+            self._start(self._companions[terms], self._occupants.candidates(terms[0].selector))
         return self._companions[terms]
 
     def _rivals_of(self, term: PeerTerm) -> Rivals:
         if term not in self._rivals:
-            self._rivals[term] = Rivals(term, self._state.namespaces, self._firm)
-            self._start(self._rivals[term])
+            self._rivals[term] = Rivals(term, self._state.namespaces, self._unyielding)
+            self._start(self._rivals[term], ())
         return self._rivals[term]
 
     def _skews_of(self, member: Member) -> list[Skew]:
@@ -150,42 +138,41 @@ class Peers:
         if key not in self._skews:
             nodes = self._state.nodes.values()
             self._skews[key] = [Skew(spread, shape, namespace, nodes) for spread in shape.spread]
-            for skew in self._skews[key]:
-                self._start(skew)
+            for spread, skew in zip(shape.spread, self._skews[key], strict=True):
+                self._start(skew, self._occupants.candidates(spread.selector))
         return self._skews[key]
 
-    def _repelled_over(self, member: Member, node_labels: dict[str, str]) -> str:
-        for key, domains in self._barred_domains(member).items():
-            if node_labels.get(key) in domains:
+    def _unyielding(self, node: Labels, key: str) -> Iterable[Occupant]:
+        around = self._occupants.around(node, key)
+        return (other for other in around if not (self._firm and other.gives_way))
+
+    def _repelled_over(self, member: Member, node: Labels) -> str:
+        for key, terms in self._hostile_terms(member).items():
+            domain = (key, node.get(key))
+            if domain not in self._terms_by_domain:
+                others = self._unyielding(node, key)
+                self._terms_by_domain[domain] = {t for each in others for t in each.anti_affinity}
+            if not terms.isdisjoint(self._terms_by_domain[domain]):
                 return key
         for term, counts in self._planned_terms.items():
-            if node_labels.get(term.topology_key) in counts and self._selects(term, member):
+            if node.get(term.topology_key) in counts and self._selects(term, member):
                 return term.topology_key
         return ""
 
-    @cached_property
-    def _standing_terms(self) -> dict[PeerTerm, set[str]]:
-        """The anti-affinity terms in the state, each with the domains that it holds."""
-        found: dict[PeerTerm, set[str]] = {}
-        for other in self._occupants.repelling:
-            if not (self._firm and other.gives_way):
-                for term in other.anti_affinity:
-                    if term.topology_key in other.node.labels:
-                        found.setdefault(term, set()).add(other.node.labels[term.topology_key])
-        return found
-
-    def _barred_domains(self, member: Member) -> Domains:
-        if not self._standing_terms:
+    def _hostile_terms(self, member: Member) -> dict[str, set[PeerTerm]]:
+        """By topology key, the anti-affinity terms in the state that select the member."""
+        standing = self._state.machines.anti_affinity
+        if not standing:
             return {}
         identity = (member.namespace, *member.labels.items())
-        if identity not in self._barred:
-            barred: Domains = {}
-            for term, domains in self._standing_terms.items():
+        if identity not in self._hostile:
+            hostile: dict[str, set[PeerTerm]] = {}
+            for term in standing:
                 if self._selects(term, member):
-                    barred.setdefault(term.topology_key, set()).update(domains)
+                    hostile.setdefault(term.topology_key, set()).add(term)
             # The first key is named in the reason, which must not depend on the state's history.
-            self._barred[identity] = dict(sorted(barred.items()))
-        return self._barred[identity]
+            self._hostile[identity] = {key: hostile[key] for key in sorted(hostile)}
+        return self._hostile[identity]
 
 
 def _misfit(rule: str, subject: str) -> Misfit:

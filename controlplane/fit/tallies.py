@@ -1,14 +1,13 @@
 """For each kind of rule between pods, a count by domain of the pods that it selects."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from controlplane.fit.member import Member
-from controlplane.fit.occupants import Occupant
+from controlplane.fit.occupants import Labels, Occupant
 from controlplane.fit.selectors import admits, selects, tolerates
 from controlplane.shapes import NodeInfo, PeerTerm, PodShape, Spread
 
-Labels = Mapping[str, str]
 Namespaces = Mapping[str, Labels]
 
 
@@ -53,24 +52,36 @@ class Companions:
 
 
 class Rivals:
-    """The pods that one anti-affinity term selects."""
+    """The pods that one anti-affinity term selects. It is told only of planned ones."""
 
-    def __init__(self, term: PeerTerm, namespaces: Namespaces, firm: bool) -> None:
+    def __init__(
+        self,
+        term: PeerTerm,
+        namespaces: Namespaces,
+        standing: Callable[[Labels, str], Iterable[Occupant]],
+    ) -> None:
+        """`standing` gives the occupants of a node's domain over a key."""
         self._term = term
         self._namespaces = namespaces
-        self._firm = firm
-        self._counts: Counter[str] = Counter()
+        self._standing = standing
+        self._planned: Counter[str] = Counter()
+        self._held: dict[str, bool] = {}
 
     def count(self, pod: Occupant, sign: int) -> None:
         domain = pod.node.labels.get(self._term.topology_key)
-        if domain is None or (self._firm and pod.gives_way):
-            return
-        if term_selects(self._term, pod, self._namespaces):
-            self._counts[domain] += sign
+        if domain is not None and self._match(pod):
+            self._planned[domain] += sign
 
     def occupy(self, node: Labels) -> bool:
-        domain = node.get(self._term.topology_key)
-        return domain is not None and self._counts[domain] > 0
+        key = self._term.topology_key
+        if key not in node:
+            return False
+        if node[key] not in self._held:
+            self._held[node[key]] = any(map(self._match, self._standing(node, key)))
+        return self._held[node[key]] or self._planned[node[key]] > 0
+
+    def _match(self, pod: Occupant) -> bool:
+        return term_selects(self._term, pod, self._namespaces)
 
 
 class Skew:

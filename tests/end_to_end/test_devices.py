@@ -59,6 +59,16 @@ async def test_a_claim_gets_the_devices_of_its_cells_and_others_devices_are_take
     assert await devices_of(kube, "first") == set()
 
 
+async def test_pods_that_share_a_claim_come_to_one_node(kube, serve):
+    slices = gpu_slice("r0-n0"), gpu_slice("r0-n1")
+    pods = claiming_pod("one", "both"), claiming_pod("two", "both")
+    await kube.create_all([*rack_nodes(), *slices, device_class(), gpu_claim("both", 8), *pods])
+    await serve(rack_config({"default": 2}))
+    first, second = await nodes_of(kube, "one", "two")
+    assert {pool for pool, _ in await devices_of(kube, "both")} == {first} == {second}
+    assert len((await kube.get("ResourceClaim", "both"))["status"]["reservedFor"]) == 2
+
+
 async def test_an_allocation_outlives_a_failover_and_goes_with_the_pods_place(kube, serve):
     storage = (
         claims.storage_class("slow"),

@@ -46,7 +46,7 @@ def usable_claims(pod: Pod, reader: Reader) -> list[Claim]:
     for entry in pod.spec.resource_claims:
         if not (entry.resource_claim_name or entry.name in made):
             raise PodProblem(
-                "no ResourceClaim has been made yet from the ResourceClaimTemplate "
+                "waiting for a ResourceClaim to be made from the ResourceClaimTemplate "
                 f"{entry.resource_claim_template_name}"
             )
         name = entry.resource_claim_name or made[entry.name]
@@ -55,7 +55,7 @@ def usable_claims(pod: Pod, reader: Reader) -> list[Claim]:
         claim = reader.get(CLAIMS, pod.metadata.namespace, name)
         if claim is None or claim.metadata.deletion_timestamp:
             state = "is being deleted" if claim else "does not exist"
-            raise PodProblem(f"the ResourceClaim {name} {state}")
+            raise PodProblem(f"waiting for devices: the ResourceClaim {name} {state}")
         owner = claim.metadata.controller
         if not (entry.resource_claim_name or (owner and owner.uid == pod.metadata.uid)):
             raise PodProblem(f"the ResourceClaim {name} was not made for this pod")
@@ -96,7 +96,7 @@ def wants_of(spec: ClaimSpec, subject: str, reader: Reader) -> list[Want]:
         class_name = exact.device_class_name
         device_class = reader.get(CLASSES, "", class_name)
         if device_class is None:
-            raise PodProblem(f"the {subject} needs the DeviceClass {class_name}, which is missing")
+            raise PodProblem(f"waiting for the DeviceClass {class_name}, which does not exist")
         inherited = [each.cel.expression for each in device_class.spec.selectors]
         selectors = (*inherited, *(each.cel.expression for each in exact.selectors))
         for selector in selectors:

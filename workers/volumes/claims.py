@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from controlplane.shapes import Attachment, NodeRule, PodShape
 from workers.kube.objects import Pod, PodSpec
-from workers.volumes.matching import rules_for_unbound, volume_rules
+from workers.volumes.matching import rules_for_unbound, volume_rules, waiting_for
 from workers.volumes.objects import CLAIMS, CLASSES, POD_KINDS, VOLUMES, Claim
 from workers.watchers.reader import Reader
 from workers.watchers.seams import Membership, PodProblem
@@ -37,12 +37,12 @@ def usable_claims(pod: Pod, reader: Reader) -> list[Claim]:
         claim = reader.get(CLAIMS, pod.metadata.namespace, name)
         if claim is None:
             maker = " yet: a controller makes it for this pod" if ephemeral else ""
-            raise PodProblem(f"the PersistentVolumeClaim {name} does not exist{maker}")
+            raise waiting_for(name, f"does not exist{maker}")
         owner = claim.metadata.controller
         if ephemeral and not (owner and owner.uid == pod.metadata.uid):
-            raise PodProblem(f"the PersistentVolumeClaim {name} was not made for this pod")
+            raise waiting_for(name, "was not made for this pod")
         if objection := _objection(claim, reader):
-            raise PodProblem(f"the PersistentVolumeClaim {name} {objection}")
+            raise waiting_for(name, objection)
         claims.append(claim)
     return claims
 

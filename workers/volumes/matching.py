@@ -30,6 +30,10 @@ _IN_NO_ZONE = NodeTerm(tuple(Requirement(key, "DoesNotExist") for key in _ZONE_L
 _SHARED_MODES = {"ReadWriteMany", "ReadOnlyMany"}
 
 
+def waiting_for(claim: str, why: str) -> PodProblem:
+    return PodProblem(f"waiting for a volume: the PersistentVolumeClaim {claim} {why}")
+
+
 def volume_rules(volume: Volume, source: str) -> Iterator[NodeRule]:
     affinity = volume.spec.node_affinity
     if affinity and affinity.required:
@@ -133,10 +137,8 @@ def rules_for_unbound(claims: Sequence[Claim], reader: Reader) -> Iterator[NodeR
         new = provisioning_terms(claim, reader)
         terms = [*new, *(term for free in free_volumes(claim, volumes) for term in reach(free))]
         if not terms:
-            raise PodProblem(
-                f"the PersistentVolumeClaim {claim.metadata.name} matches no free "
-                f"PersistentVolume, and the StorageClass {claim.class_name} cannot provision one"
-            )
+            lack = f"the StorageClass {claim.class_name} cannot provision one"
+            raise waiting_for(claim.metadata.name, f"matches no free PersistentVolume, and {lack}")
         if not new:
             competing.setdefault(claim.class_name, []).append(claim)
         if ANYWHERE not in terms:

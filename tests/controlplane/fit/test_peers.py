@@ -86,6 +86,15 @@ def test_anti_affinity_works_both_ways_and_only_in_its_namespaces(state):
     assert not Peers(state).concerns(member("cache"))
 
 
+def test_anti_affinity_ends_with_its_pod_or_slot(state):
+    uid = run_pod(state, "db", "a1", away_from("web"))
+    hold_slot(state, "cache", "b1", away_from("web"))
+    fold(state, e.PodGone(0, uid))
+    assert allowed(state, member("web")) == {"a1", "a2", "bare"}
+    fold(state, e.GangEnded(0, "cache"))
+    assert not Peers(state).concerns(member("web"))
+
+
 def test_a_slot_stands_for_its_pod_before_that_exists(state):
     slot = hold_slot(state, "db", "b1", away_from("web"))
     assert allowed(state, member("cache", near("db"))) == {"b1"}

@@ -72,7 +72,7 @@ def test_a_template_counts_the_gpus_of_pods_to_come():
 
 PROBLEMS = {
     "ResourceClaim p does not exist": gpu_claim("other", 1),
-    "DeviceClass nics, which is missing": gpu_claim("p", 1, class_name="nics"),
+    "DeviceClass nics, which does not exist": gpu_claim("p", 1, class_name="nics"),
     "allocationMode All": gpu_claim("p", None, allocationMode="All"),
     "adminAccess": gpu_claim("p", 1, adminAccess=True),
     "constraints": with_devices(gpu_claim("p", 2), constraints=[{"matchAttribute": "a/b"}]),
