@@ -1,14 +1,16 @@
-"""Credentials and throttling. A real API server cannot be made to throttle or rotate on cue."""
+"""Credentials, proxies, and answers that a real API server cannot be made to give on cue."""
 
 import asyncio
 import json
 import time
+from contextlib import closing
 
 import pytest
 import yaml
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from cellwright.dev.workspace import HOST
 from tests.support.waiting import eventually
 from workers.kube import client as client_module
 from workers.kube.cache import Cache, Kind
@@ -68,6 +70,65 @@ async def test_a_rotated_token_file_is_read_again(kube, tmp_path, monkeypatch):
             await client.request("GET", "/api/v1/nodes")
         token.write_text(kube.cluster.token + "\n")
         assert b"NodeList" in await client.request("GET", "/api/v1/nodes")
+
+
+async def test_a_kubeconfigs_proxy_is_tunnelled_through(kube, tmp_path):
+    asked = []
+
+    async def pump(reader, writer):
+        with closing(writer):
+            while data := await reader.read(1 << 16):
+                writer.write(data)
+
+    async def tunnel(reader, writer):
+        asked.append(await reader.readuntil(b"\r\n\r\n"))
+        from_server, to_server = await asyncio.open_connection(HOST, kube.cluster.port)
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await asyncio.gather(
+            pump(reader, to_server), pump(from_server, writer), return_exceptions=True
+        )
+
+    with closing(await asyncio.start_server(tunnel, HOST, 0)) as proxy:
+        config = yaml.safe_load(kube.kubeconfig.read_text())
+        config["clusters"][0]["cluster"]["proxy-url"] = address_of(proxy)
+        (tmp_path / "config").write_text(yaml.safe_dump(config))
+        async with connect(str(tmp_path / "config")) as client:
+            for _ in range(2):
+                assert b"NodeList" in await client.request("GET", "/api/v1/nodes")
+    (request,) = asked  # the connection was kept
+    assert request.startswith(f"CONNECT {HOST}:{kube.cluster.port} ".encode())
+
+
+def address_of(server):
+    return f"http://{HOST}:{server.sockets[0].getsockname()[1]}"
+
+
+@pytest.mark.parametrize(
+    ("answer", "body"),
+    [
+        (b"HTTP/1.0 200 OK\r\n\r\n{}", b"{}"),
+        (b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}", b"{}"),
+        (b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n{}", None),
+        (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n", None),
+        (b"not HTTP at all", None),
+        (b"", None),
+    ],
+)
+async def test_only_a_whole_answer_counts(answer, body):
+    async def respond(reader, writer):
+        with closing(writer):
+            await reader.readuntil(b"\r\n\r\n")
+            writer.write(answer)
+
+    with closing(await asyncio.start_server(respond, HOST, 0)) as server:
+        async with connect(None, address_of(server)) as client:
+            with pytest.raises(KubeError, match="is not a path"):
+                await client.request("GET", "/api/a name\r\n")
+            if body:
+                assert await client.request("GET", "/api") == body
+            else:
+                with pytest.raises(KubeError, match="no answer"):
+                    await client.request("GET", "/api")
 
 
 @pytest.mark.parametrize(
