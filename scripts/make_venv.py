@@ -38,8 +38,8 @@ def make_venv(folder: Path) -> None:
         wheel = Path(downloads, PIP_WHEEL)
         wheel.write_bytes(download_pip())
         # pip runs straight from its wheel, and installs itself.
-        install = [folder / "bin/python", wheel / "pip", "install", "--quiet", "--no-index", wheel]
-        subprocess.run(install, check=True)
+        pip = [str(folder / "bin/python"), str(wheel / "pip")]
+        subprocess.run([*pip, "install", "--quiet", "--no-index", str(wheel)], check=True)
 
 
 if __name__ == "__main__":
