@@ -14,7 +14,7 @@ import aiohttp
 import pytest
 import yaml
 
-from cellwright.dev.workspace import HOST, Workspace
+from cellwright.dev.workspace import HOST, START_SECONDS, Workspace
 from tests.support.waiting import DEADLINE_SECONDS, eventually
 
 CELLWRIGHT = [sys.executable, "-m", "cellwright"]
@@ -85,7 +85,7 @@ class Replica:
             assert answer.status == 200, answer.text
             return True
 
-        await eventually(answers)
+        await eventually(answers, START_SECONDS)
 
     async def leading(self):
         async def leads():
