@@ -83,7 +83,9 @@ class Notices:
     def warn(self, pod: PodInfo) -> None:
         for note in pod.warnings:
             if self._is_new(pod.uid, note):
-                self.post(Notice(pod, "SchedulingWarning", "Scheduling", note, warning=True))
+                # A whole workload has the same ones, and they must not delay reasons to wait.
+                self._routine.append(Notice(pod, "SchedulingWarning", "Scheduling", note, True))
+                self._work.set()
 
     def post_once(self, notice: Notice) -> None:
         if self._is_new(notice.pod.uid, notice.note):
