@@ -23,6 +23,7 @@ from cellwright.dev.nodes import simulated_nodes
 from cellwright.dev.postgres import local_postgres
 from cellwright.dev.programs import cache_folder, locate
 from cellwright.dev.workspace import HOST, Service, ServiceError, Workspace
+from cellwright.listening import listen_address
 from cellwright.serve import ServeOptions, Server, serving
 from controlplane.config.model import Config
 from workers.scheduler import Scheduler
@@ -33,7 +34,7 @@ CHECK_SECONDS = 0.5
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-def run_dev(config_file: Path | None, listen: Address | None) -> None:
+def run_dev(config_file: Path | None, listen: Address | None, allow_remote: bool) -> None:
     for number in STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt), Workspace() as workspace:
@@ -43,6 +44,8 @@ def run_dev(config_file: Path | None, listen: Address | None) -> None:
             config_file.write_bytes(example_config())
         # Both are checked first, so that a mistake does not cost a download and a start.
         config = load_config_file(str(config_file), warn=False).config
+        if listen:
+            listen_address(listen, asked=True, loopback_only=not allow_remote)
         listen = _usable_address(listen, workspace)
 
         click.echo("Starting Postgres, etcd, kube-apiserver and kube-controller-manager ...")
@@ -55,6 +58,7 @@ def run_dev(config_file: Path | None, listen: Address | None) -> None:
                 kubeconfig=str(cluster.kubeconfig),
                 listen=listen,
                 auth="none",
+                insecure_allow_remote=allow_remote,
             )
             logs.configure("warning")
             dev = DevCluster(cluster, services, options, _kubectl())

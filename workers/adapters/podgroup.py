@@ -58,9 +58,10 @@ class PodGroupAdapter(WorkloadAdapter):
         minimum = spec.min_member - done.total()
         if minimum > MAX_GANG_PODS:
             raise PodProblem(f"its PodGroup needs {minimum:,} pods; the limit is {MAX_GANG_PODS:,}")
+        name, uid = group.metadata.name, (group.metadata.controller or group.metadata).uid
         return Reading(
-            name=group.metadata.name,
-            generation=(group.metadata.controller or group.metadata).uid,
+            name=name,
+            generation=siblings.running_generation(name, uid, self.source),
             root=Group(sets=tuple(pod_sets(roles, minimum, siblings))),
             set_name=task if (task := _task(meta)) in floors else ANY_ROLE,
             siblings=siblings,

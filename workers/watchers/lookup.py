@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from controlplane.config.model import Settings
+from controlplane.gangs import GangSpec, PodInfo
 from controlplane.state import State
 from workers.kube.cache import Cache, Key, Kind, T
 from workers.kube.objects import Object, Pod
@@ -106,6 +107,19 @@ class TrackingLookup:
         if known is None or not known.gang:
             return None
         return Placed(self.state.gangs[known.gang].spec, known.info.set_name)
+
+    def gangs_joined_by(self, owner_uid: str, name: str, but: str) -> list[GangSpec]:
+        def counts(pod: PodInfo) -> bool:
+            owned = (pod.owner.uid if pod.owner else "") == owner_uid
+            return owned and bool(pod.node) and not pod.terminating
+
+        gangs = (self.state.gangs[each] for each in sorted(self.state.named.get(name, ())))
+        return [
+            gang.spec
+            for gang in gangs
+            if gang.spec.generation != but
+            and any(counts(pod.info) for pod in self.state.members[gang.id].pods.values())
+        ]
 
     def occupied_sets(self, pod: Pod) -> Collection[str]:
         members = self.state.members[self.state.pods[pod.metadata.uid].gang]

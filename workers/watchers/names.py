@@ -17,5 +17,5 @@ class SchedulerNames:
         # The name that we give to the pods that we create.
         self.own = OWN_NAME if OWN_NAME in self or not patterns else patterns[0].replace("*", "x")
 
-    def __contains__(self, name: str) -> bool:
-        return self._pattern.match(name) is not None
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self._pattern.match(name) is not None

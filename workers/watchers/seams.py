@@ -60,6 +60,11 @@ class Lookup(Protocol):
         """Where the state has this pod, if it is bound and in a gang."""
         ...
 
+    def gangs_joined_by(self, owner_uid: str, name: str, but: str) -> list[GangSpec]:
+        """The gangs of that name, apart from the generation `but`, in which a pod of this owner
+        is bound and not terminating. An empty uid stands for pods without an owner."""
+        ...
+
     def occupied_sets(self, pod: Pod) -> Collection[str]:
         """The sets of a placed pod's gang that have a pod in a slot."""
         ...

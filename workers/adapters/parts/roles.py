@@ -27,7 +27,7 @@ class Declared(NamedTuple):
 
 class Role(NamedTuple):
     name: str
-    count: int  # the pods that have yet to succeed
+    pods: int  # those that have yet to succeed
     floor: int = 0  # how many it needs, however low the gang's minimum
     essential: bool = False  # part of a low minimum too, unless gates hold it back
     declared: Declared | None = None
@@ -67,14 +67,14 @@ def joins_gang(template: PodTemplate, own: PodTemplate, pod: Pod, lookup: Lookup
 
 def pod_sets(roles: Sequence[Role], minimum: int | None, siblings: Siblings) -> list[PodSet]:
     """One set for each role. With no `minimum`, all pods are needed. Raises PodProblem."""
-    total = sum(role.count for role in roles)
+    total = sum(role.pods for role in roles)
     needed = total if minimum is None else min(max(minimum, 1), total)
     if needed > MAX_GANG_PODS:
         raise PodProblem(f"its gang needs {needed:,} pods; the limit is {MAX_GANG_PODS:,}")
     minima = _share_out(needed, roles, siblings) if needed < total else {}
     sets = []
     for role in roles:
-        most = min(role.count, MAX_GANG_PODS)
+        most = min(role.pods, MAX_GANG_PODS)
         members = PodSet(role.name, minima.get(role.name, most), most)
         if role.declared:
             shape, labels = role.declared
@@ -87,7 +87,7 @@ def _share_out(needed: int, roles: Sequence[Role], siblings: Siblings) -> dict[s
     """A minimum that any pods may meet is asked of the roles that have the pods for it."""
     if len(roles) == 1:
         return {roles[0].name: needed}
-    minima = {role.name: min(role.floor, role.count) for role in roles}
+    minima = {role.name: min(role.floor, role.pods) for role in roles}
     missing = needed - sum(minima.values())
     if missing <= 0:
         return minima
@@ -96,11 +96,11 @@ def _share_out(needed: int, roles: Sequence[Role], siblings: Siblings) -> dict[s
         counts[ANY_ROLE] += sum(n for name, n in counts.items() if name not in minima)
     for role in roles:
         if role.essential or role.declared:
-            free[role.name] = role.count - gated[role.name]
+            free[role.name] = role.pods - gated[role.name]
     # Gated pods come next, so that a gang that they keep short says so.
-    for supply in (free, free + gated, {role.name: role.count for role in roles}):
+    for supply in (free, free + gated, {role.name: role.pods for role in roles}):
         for role in roles:
-            spare = min(supply[role.name], role.count) - minima[role.name]
+            spare = min(supply[role.name], role.pods) - minima[role.name]
             taken = max(0, min(missing, spare))
             minima[role.name] += taken
             missing -= taken

@@ -46,6 +46,10 @@ class Census:
         meta = pod.metadata
         return place[0], Success(place[1], _owner_uid(meta), meta.creation_timestamp)
 
+    def by_bound_owner(self, pod: Pod) -> tuple[Hashable, str] | None:
+        place = self._place(pod) if pod.spec.node_name and _is_live(pod) else None
+        return (place[0], _owner_uid(pod.metadata)) if place else None
+
     def _place(self, pod: Pod) -> tuple[Hashable, str] | None:
         return None if SPEC in pod.metadata.annotations else self.locate(pod.metadata)
 
@@ -78,6 +82,17 @@ class Siblings:
                 or not (since and each.created and each.created < since)
             }
         )
+
+    def running_generation(self, name: str, current: str, source: str) -> str:
+        """A group that is made anew while its pods run on must not cut off their replacements."""
+        meta = self._pod.metadata
+        owner = _owner_uid(meta)
+        gangs = self._lookup.gangs_joined_by(owner, f"{meta.namespace}/{name}", but=current)
+        earlier = next((each.generation for each in gangs if each.source == source), None)
+        # The caches know sooner than the state that the last of those pods is going.
+        if earlier and owner in self._lookup.distinct(self._census.by_bound_owner, self._key):
+            return earlier
+        return current
 
     def succeeded_by_role(self, workload: Meta) -> Counter[str]:
         roles: Counter[str] = Counter()

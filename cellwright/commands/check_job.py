@@ -1,0 +1,43 @@
+"""`cellwright check-job`."""
+
+import click
+
+from cellwright.commands.common import json_option, print_json
+from cellwright.commands.config_file import load_config_file, read_limited
+
+
+@click.command()
+@click.argument("file")
+@click.option("--config", help="Also check virtual clusters and sizes against this config.")
+@json_option
+def command(file: str, config: str | None, as_json: bool) -> None:
+    """Check FILE for what would keep its pods waiting, or would go wrong silently.
+
+    FILE holds pods, workloads with pod templates, or jobs for the API, as YAML or JSON; - is
+    standard input. Errors give the exit status 1, and warnings do not.
+    """
+    from cellwright.job_check.checker import MAX_FILE_BYTES, check
+    from controlplane.documents import DocumentError
+
+    if file == config == "-":
+        raise click.UsageError("only one of FILE and --config can be standard input")
+    cluster = load_config_file(config, warn=False).config if config else None
+    try:
+        report = check(read_limited(file, MAX_FILE_BYTES), cluster)
+    except DocumentError as error:
+        raise click.ClickException(f"{file}: {error}") from None
+    if as_json:
+        print_json(
+            {
+                "checked": report.checked,
+                "warnings": [each._asdict() for each in report.warnings],
+                "errors": [each._asdict() for each in report.errors],
+            }
+        )
+    else:
+        for warning in report.warnings:
+            click.echo(f"Warning: {warning}")
+        if not (report.warnings or report.errors):
+            click.echo(f"Nothing is wrong with {', '.join(report.checked)}.")
+    if report.errors:
+        raise click.ClickException("\nError: ".join(f"{file}: {each}" for each in report.errors))

@@ -1,0 +1,1 @@
+"""What `cellwright check-job` does."""

@@ -1,0 +1,180 @@
+"""Puts a file's pod templates through the scheduler's own translation and intake."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, cast
+
+import msgspec
+from msgspec.structs import replace
+
+from cellwright.job_check.manifests import Json, at, is_api_job, objects_in, templates_in
+from controlplane import intake
+from controlplane.config.model import Config
+from controlplane.documents import DocumentError
+from controlplane.draft import Draft
+from controlplane.gangs import Group, PodInfo, PodReport
+from controlplane.jobs.model import InvalidJob, JobRequest, parse_job
+from controlplane.jobs.records import Job
+from controlplane.jobs.requests import as_admitted, refusal_of
+from controlplane.jobs.specs import job_spec
+from controlplane.policy.admission import objection
+from controlplane.state import State
+from workers.adapters.hived.adapter import HivedAdapter
+from workers.adapters.hived.spec import SPEC
+from workers.adapters.parts.terms import Defaults, terms_of, with_terms
+from workers.adapters.plain import TEAM_LABEL, PlainPodAdapter
+from workers.adapters.warnings import pod_warnings
+from workers.jobs.adapter import template_shape, without_nulls
+from workers.kube.objects import Meta, Object, Pod
+from workers.kube.protocol import Kube
+from workers.training_jobs.resource import KIND, request_of
+from workers.watchers.lookup import Caches, TrackingLookup
+from workers.watchers.names import DEFAULT_SCHEDULER_NAMES, SchedulerNames
+from workers.watchers.pods import PODS
+from workers.watchers.seams import Membership, PodProblem
+from workers.watchers.shapes import pod_shape
+
+MAX_FILE_BYTES = 16 * 1024**2
+
+_OURS = SchedulerNames(DEFAULT_SCHEDULER_NAMES)
+
+
+class Finding(NamedTuple):
+    object: str
+    path: str
+    message: str
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, self))
+
+
+@dataclass
+class Report:
+    checked: list[str] = field(default_factory=list)
+    warnings: list[Finding] = field(default_factory=list)
+    errors: list[Finding] = field(default_factory=list)
+
+
+def check(data: bytes, config: Config | None) -> Report:
+    """Raises DocumentError."""
+    checker = _Checker(config)
+    for each in objects_in(data, MAX_FILE_BYTES):
+        checker.check(each)
+    if not checker.report.checked:
+        raise DocumentError("it holds no pod, no workload with a pod template, and no job")
+    return checker.report
+
+
+class _Checker:
+    def __init__(self, config: Config | None) -> None:
+        self.report = Report()
+        self._has_config = config is not None
+        self._draft = Draft(State(), 0)
+        # Its caches never run, so it needs no API server, and finds nothing.
+        self._lookup = TrackingLookup(Caches(cast(Kube, None)), [], lambda _: None, PODS, _OURS)
+        self._lookup.state = self._draft.state
+        if config:
+            intake.observe_config(self._draft, config)
+
+    def check(self, document: Json) -> None:
+        is_job = is_api_job(document)
+        name = document.get("name") if is_job else at(document, "metadata", "name")
+        name = name or at(document, "metadata", "generateName") or "(no name)"
+        title = f"{'job' if is_job else document['kind']} {name}"
+        is_resource = document.get("kind") == KIND
+        templates = [] if is_job else list(templates_in(document))
+        if not (is_job or is_resource or templates or document["kind"] == "Pod"):
+            return None
+        self.report.checked.append(title)
+        try:
+            if is_job:
+                return self._check_job(title, parse_job(document))
+            own = {"metadata": document.get("metadata")}
+            meta = msgspec.convert(without_nulls(own), Object).metadata
+            meta = replace(meta, name=str(name), namespace=meta.namespace or "default")
+            if is_resource:
+                spec = msgspec.convert(document.get("spec") or {}, Json)
+                return self._check_job(title, request_of(meta.name, meta.namespace, spec))
+            if not templates:
+                self.report.errors.append(Finding(title, "spec.containers", "is required"))
+            self._check_workload(title, meta, document, templates)
+        except InvalidJob as error:
+            prefix = "spec." if is_resource else ""
+            self.report.errors += [Finding(title, prefix + f.path, f.message) for f in error.errors]
+        except msgspec.ValidationError as error:
+            self.report.errors.append(_unreadable(title, "", error))
+
+    def _check_job(self, title: str, request: JobRequest) -> None:
+        state = self._draft.state
+        job = as_admitted(state, Job("job", "", "", job_spec(request, template_shape)))
+        if self._has_config and (refusal := refusal_of(state, job)):
+            self.report.errors.append(Finding(title, "", refusal.message))
+
+    def _check_workload(
+        self, title: str, meta: Meta, document: Json, templates: list[tuple[str, Json]]
+    ) -> None:
+        pods: dict[str, Pod] = {}
+        for path, template in templates:
+            try:
+                pod = msgspec.convert(without_nulls(template | {"status": None}), Pod)
+            except msgspec.ValidationError as error:
+                self.report.errors.append(_unreadable(title, path, error))
+                continue
+            name = f"{meta.name} ({path})" if path else meta.name
+            uid = f"{len(self.report.checked)} {path}"
+            pod.metadata = replace(pod.metadata, name=name, namespace=meta.namespace, uid=uid)
+            pods[path] = pod
+        defaults = Defaults((*(pod.metadata for pod in pods.values()), meta))
+        is_meant_for_us = any(pod.spec.scheduler_name in _OURS for pod in pods.values())
+        launcher_idles = document["kind"] == "MPIJob" and not at(
+            document, "spec", "runLauncherAsWorker"
+        )
+        if SPEC in meta.annotations and not any(
+            SPEC in p.metadata.annotations for p in pods.values()
+        ):
+            message = f"{SPEC} is read only from pods; move it to the pod template's annotations"
+            self.report.warnings.append(Finding(title, "metadata.annotations", message))
+        for path, pod in pods.items():
+            ours = pod.spec.scheduler_name in _OURS
+            idle = launcher_idles and "launcher" in path.lower()
+            warnings = list(pod_warnings(pod, ours=ours, idle_launcher=idle))
+            try:
+                member = self._membership(pod, defaults)
+                if ours or SPEC in pod.metadata.annotations:
+                    warnings += self._take_in(pod, member)
+                elif is_meant_for_us or member.shape.cells or TEAM_LABEL in pod.metadata.labels:
+                    warnings.append(_other_scheduler(pod))
+            except PodProblem as problem:
+                self.report.errors.append(Finding(title, path, str(problem)))
+            self.report.warnings += [Finding(title, path, each) for each in warnings]
+
+    def _membership(self, pod: Pod, defaults: Defaults) -> Membership:
+        """A HiveD gang whole, and of any other one pod. Raises PodProblem."""
+        shape = pod_shape(pod.spec, pod.metadata.namespace, pod.metadata.labels)
+        if member := HivedAdapter().describe(pod, shape, self._lookup):
+            return member
+        member = PlainPodAdapter().describe(pod, shape, self._lookup)
+        root = Group(tuple(replace(each, template=shape) for each in member.gang.root.sets))
+        gang = with_terms(member.gang, {terms_of(pod)}, defaults, self._lookup)
+        return member._replace(gang=replace(gang, root=root))
+
+    def _take_in(self, pod: Pod, member: Membership) -> tuple[str, ...]:
+        """The core's warnings. Raises PodProblem for a gang that could never start."""
+        meta, state = pod.metadata, self._draft.state
+        info = PodInfo(meta.uid, meta.namespace, meta.name, member.shape, set_name=member.set_name)
+        intake.observe_pod(self._draft, PodReport(info, member.gang))
+        if self._has_config and (wait := objection(state, member.gang)):
+            raise PodProblem(wait.message)
+        return state.pods[meta.uid].info.warnings
+
+
+def _other_scheduler(pod: Pod) -> str:
+    name = pod.spec.scheduler_name or "the default scheduler"
+    return (
+        f"its pods go to {name}, outside any gang or virtual cluster, unless their operator "
+        "changes that; set `schedulerName: cellwright`"
+    )
+
+
+def _unreadable(title: str, path: str, error: msgspec.ValidationError) -> Finding:
+    message, _, place = str(error).partition(" - at `$")
+    return Finding(title, (path + place.rstrip("`")).removeprefix("."), message)

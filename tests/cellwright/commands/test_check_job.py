@@ -1,0 +1,140 @@
+"""`cellwright check-job`."""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from cellwright.cli import cli
+from tests.support import operators as op
+from tests.support.objects import ISOLATION, SCHEDULING_SPEC, hived_pod, pod, rack_config
+from tests.support.shared import needs_shared, shared_files
+
+ROOT = Path(__file__).parents[3]
+SOURCE = {"fieldRef": {"fieldPath": f"metadata.annotations['{ISOLATION}']"}}
+JOB = """
+name: 007
+virtualCluster: a
+roles:
+  - {name: w, replicas: 2, gpus: 8, template: {spec: {containers: [{name: m, image: i}]}}}
+"""
+
+
+def run(content, *flags):
+    if not isinstance(content, str | bytes):
+        content = yaml.safe_dump_all(content)
+    return CliRunner().invoke(cli, ["check-job", "-", *flags], input=content)
+
+
+def findings(content, *flags):
+    result = run(content, "--json", *flags)
+    report = json.loads(result.stdout)
+    assert result.exit_code == bool(report["errors"])
+    return [f"{each['path']}: {each['message']}" for each in report["warnings"] + report["errors"]]
+
+
+def annotated(name="p", team="a", gpus=1, *, reads=True, limit=0, **options):
+    made = hived_pod(name, team, gpus, **options)
+    container = made["spec"]["containers"][0]
+    container["env"] = [{"name": "NVIDIA_VISIBLE_DEVICES", "valueFrom": SOURCE}] if reads else None
+    container["resources"]["limits"] = {"nvidia.com/gpu": limit} if limit else None
+    return made
+
+
+@pytest.fixture
+def config(tmp_path):
+    path = tmp_path / "config.yaml"
+    path.write_text(yaml.safe_dump(rack_config({"a": 2})))
+    return f"--config={path}"
+
+
+def test_the_examples_are_clean_on_the_dev_cluster():
+    paths = [p for p in ROOT.glob("examples/*.yaml") if "\nkind: " in p.read_text()]
+    assert len(paths) >= 8
+    for path in paths:
+        assert findings(path.read_bytes(), f"--config={ROOT}/cellwright/dev/example.yaml") == []
+
+
+@pytest.mark.parametrize(
+    ("made", "words"),
+    [
+        (annotated(reads=False), "NVIDIA_VISIBLE_DEVICES"),
+        (annotated(limit=1), "device plugin picks GPUs by itself"),
+        (annotated(schedulerName="default-scheduler"), "without asking"),
+        (annotated(labels={"training.kubeflow.org/job-role": "launcher"}), "holds a GPU"),
+        (pod("p", 1, schedulerName="celwright"), "go to celwright"),
+        (annotated(request={"priority": "high"}), "priority"),
+        (pod("p", cpu="lots"), "'cpu' is invalid"),
+        (pod("p", labels={"run": 7}), "metadata.labels"),
+        (pod("p") | {"spec": {}}, "spec.containers: is required"),
+    ],
+)
+def test_one_fault(made, words):
+    (only,) = findings([made])
+    assert words in only
+
+
+def test_an_annotation_on_the_workload_does_nothing():
+    job = op.job("j", 2, op.template(8))
+    job["metadata"]["annotations"] = {SCHEDULING_SPEC: "virtualCluster: a"}
+    (only,) = findings([job])
+    assert "move it to the pod template" in only
+
+
+def test_an_old_mpi_job_with_every_fault():
+    worker = annotated(reads=False, limit=1, gang="g", members=[1, 1])
+    job = op.mpi_job("m", 2, worker, annotated(gang="g", members=[1, 1, 1]))
+    found = findings([job | {"apiVersion": "kubeflow.org/v1alpha2"}])
+    launcher, worker = (f"spec.mpiReplicaSpecs.{role}.template" for role in ("Launcher", "Worker"))
+    assert [each.partition(":")[0] for each in found] == [launcher, worker, worker, worker]
+    assert all(words in found[-1] for words in (launcher, "3 pods", "2 pods", "in force"))
+    job["spec"]["runLauncherAsWorker"] = True
+    assert findings([job]) == found[1:]
+
+
+def test_members_are_compared_across_documents_and_lists():
+    one, other = annotated("one", gang="g", members=[1, 1]), annotated("other", "b", gang="g")
+    service = {"kind": "Service", "metadata": {"name": "s"}}
+    (only,) = findings([one, service, {"kind": "List", "items": [other]}])
+    assert "default/one" in only and "default/other" in only
+
+
+def test_the_config_finds_what_could_never_start(config):
+    assert findings([annotated(team="b"), pod("p", 1)]) == []
+    unknown, large = findings(
+        [annotated(team="b"), annotated("q", gang="g", gpus=8, members=[8] * 3)], config
+    )
+    assert "unknown virtual cluster 'b'" in unknown and "never fit" in large
+
+
+def test_a_job_of_the_api_and_a_training_job(config):
+    assert json.loads(run(JOB, config, "--json").stdout)["checked"] == ["job 007"]
+    assert "never fit" in findings(JOB.replace("replicas: 2", "replicas: 3"), config)[0]
+    assert "did you mean replicas" in "".join(findings(JOB.replace("replicas", "replica")))
+    spec = yaml.safe_load(JOB) | {"name": None, "level": "urgent"}
+    (only,) = findings([{"kind": "TrainingJob", "metadata": {"name": "t"}, "spec": spec}])
+    assert only.startswith("spec.level: ")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_from_windows(encoding):
+    text = yaml.safe_dump(annotated(reads=False))
+    assert findings(text.replace("\n", "\r\n").encode(encoding)) == findings(text)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [("", "no pod"), ("kind: Service", "no pod"), ("a: [", "line "), ("- 1", "document 1")],
+)
+def test_a_file_that_cannot_be_checked(content, words):
+    result = run(content)
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert words in result.stderr
+
+
+@needs_shared
+@pytest.mark.parametrize("path", shared_files("corpus/workloads/[lm]*.yaml"), ids=lambda p: p.name)
+def test_upstream_manifests_lack_only_the_scheduler_name(path):
+    assert all("schedulerName: cellwright" in each for each in findings(path.read_bytes()))

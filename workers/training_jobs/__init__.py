@@ -1,0 +1,1 @@
+"""TrainingJob: the API's job as a custom resource."""

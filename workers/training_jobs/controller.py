@@ -1,0 +1,298 @@
+"""Keeps one job for each TrainingJob, through the same requests as the API, and shows its state."""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+import secrets
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+from pydantic.alias_generators import to_camel
+
+from controlplane.config.model import UserLimits
+from controlplane.gangs import Owner
+from controlplane.history.moments import rfc3339
+from controlplane.jobs import requests
+from controlplane.jobs.model import InvalidJob, JobChange
+from controlplane.jobs.naming import id_suffix, job_id
+from controlplane.jobs.records import Job, JobSpec, JobState
+from controlplane.jobs.requests import Amendment, Refusal, Submission, as_body
+from controlplane.jobs.specs import as_written, job_spec
+from controlplane.jobs.standing import standing
+from controlplane.reasons import Reason
+from controlplane.schema import Flaw
+from controlplane.store.database import Database
+from controlplane.store.jobs import find_job
+from controlplane.store.model import StoreUnavailable, Verdict
+from workers.adapters.plain import USER_KEY
+from workers.jobs.adapter import template_shape
+from workers.kube.cache import Cache
+from workers.kube.protocol import MERGE_PATCH, Kube, KubeError
+from workers.scheduler import Scheduler
+from workers.training_jobs.admission import Admission
+from workers.training_jobs.resource import (
+    KIND,
+    REJECTED,
+    TRAINING_JOBS,
+    Status,
+    TrainingJob,
+    path_of,
+    request_of,
+)
+
+log = logging.getLogger(__name__)
+
+LOOK_SECONDS = 0.5
+SETTLE_SECONDS = 0.05
+RETRY_SECONDS = 5.0  # for a refusal, which a new config or a shorter queue can end
+AT_ONCE = 16
+ID_LETTERS = 10
+MAX_USER_LENGTH = 256
+
+_ENDED = (JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED)
+_CHANGEABLE = ("level", "priority", "suspend")
+_RESIZABLE = ("replicas", "max_replicas")
+
+
+class _Attempt(NamedTuple):
+    """The last try to make a job match its resource."""
+
+    generation: int
+    spec: JobSpec | None  # the job's, afterwards
+    refusal: Refusal | None
+    at_seconds: float
+
+
+class TrainingJobs:
+    def __init__(self, scheduler: Scheduler, database: Database, kube: Kube, guarded: bool) -> None:
+        """`guarded` is whether the API checks its callers' rights."""
+        self._scheduler = scheduler
+        self._database = database
+        self._kube = kube
+        self._admission = Admission(kube) if guarded else None
+        self._resources = Cache(kube, TRAINING_JOBS)
+        self._resources.listeners.append(self._changed)
+        self._attempts: dict[str, _Attempt] = {}  # by the resource's uid
+        self._job_ids: dict[str, str] = {}  # the same, until that job is cancelled
+        self._term = 0
+        self._complaint = ""
+        self._news = asyncio.Event()
+
+    async def run(self) -> None:
+        caches = [self._resources, *(self._admission.caches if self._admission else ())]
+        async with asyncio.TaskGroup() as tasks:
+            for cache in caches:
+                tasks.create_task(cache.run())
+            for cache in caches:
+                await cache.synced.wait()
+            while True:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._news.wait(), LOOK_SECONDS)
+                    await asyncio.sleep(SETTLE_SECONDS)
+                self._news.clear()
+                if self._leads():
+                    await self._look()
+
+    def _changed(self, old: TrainingJob | None, new: TrainingJob | None) -> None:
+        if old and not new:
+            self._attempts.pop(old.metadata.uid, None)
+        self._news.set()
+
+    def _leads(self) -> bool:
+        status = self._scheduler.status()
+        if status.role != "leader" or self._scheduler.unready():
+            return False
+        if self._term != status.epoch:
+            self._term = status.epoch
+            jobs = self._scheduler.state.jobs.values()
+            self._job_ids = {job.owner.uid: job.id for job in jobs if job.owner}
+        return True
+
+    async def _look(self) -> None:
+        present = [r for r in self._resources.objects.values() if not r.metadata.deletion_timestamp]
+        orphans = self._job_ids.keys() - {each.metadata.uid for each in present}
+        unfinished = [each for each in present if not self._is_settled(each)]
+        unfinished.sort(key=lambda each: (str(each.metadata.creation_timestamp), each.metadata.key))
+        work: list[str | TrainingJob] = [*sorted(orphans), *unfinished]
+        for start in range(0, len(work), AT_ONCE):
+            if not self._leads():
+                return
+            await asyncio.gather(*map(self._attend, work[start : start + AT_ONCE]))
+
+    def _is_settled(self, resource: TrainingJob) -> bool:
+        uid, status = resource.metadata.uid, resource.status
+        if status.state not in _ENDED or self._job_ids.get(uid) in self._scheduler.state.jobs:
+            return False
+        if _is_id_of(resource, status.id):
+            self._job_ids[uid] = status.id  # so that deleting it removes the finished pods
+        return True
+
+    async def _attend(self, subject: str | TrainingJob) -> None:
+        try:
+            await (self._cancel(subject) if isinstance(subject, str) else self._keep(subject))
+        except (KubeError, StoreUnavailable) as error:
+            outdated = isinstance(error, KubeError) and error.status in (404, 409)
+            if not outdated and self._complaint != str(error):
+                self._complaint = str(error)
+                log.warning("cannot keep a %s, and will keep trying: %s", KIND, error)
+        except Exception:
+            log.exception("a %s could not be kept", KIND)
+            await asyncio.sleep(LOOK_SECONDS)
+
+    async def _cancel(self, uid: str) -> None:
+        job = self._scheduler.state.jobs.get(self._job_ids[uid])
+        # A cache that may not list the kind is empty too, so the server has the last word.
+        if job and job.owner and await self._exists(job.spec.namespace, job.owner):
+            return
+        await self._request(requests.CANCEL, (self._job_ids[uid], f"Deleting its {KIND}"))
+        del self._job_ids[uid]
+
+    async def _exists(self, namespace: str, owner: Owner) -> bool:
+        try:
+            answer = await self._kube.request("GET", path_of(namespace, owner.name))
+        except KubeError as error:
+            if error.status != 404:
+                raise
+            return False
+        meta = msgspec.json.decode(answer, type=TrainingJob).metadata
+        return meta.uid == owner.uid and not meta.deletion_timestamp
+
+    async def _keep(self, resource: TrainingJob) -> None:
+        meta, shown = resource.metadata, resource.status
+        job = await self._job_of(resource)
+        refusal = None
+        if job is None and shown.started_at:
+            why = "The scheduler's database does not know this job, which had started."
+            status = replace(shown, state=JobState.FAILED, gpus=0, reason="Lost", message=why)
+        else:
+            if job is None or job.progress.state not in _ENDED:
+                refusal = await self._follow(resource, job)
+                job = await self._job_of(resource)
+            status = self._status(job, refusal, meta.generation)
+        if status != shown:
+            fields = {
+                f.encode_name: getattr(status, f.name) for f in msgspec.structs.fields(status)
+            }
+            written = {name: None if value == "" else value for name, value in fields.items()}
+            patch = {"metadata": {"uid": meta.uid}, "status": written}
+            await self._kube.request("PATCH", f"{path_of(*meta.key)}/status", patch, MERGE_PATCH)
+
+    async def _job_of(self, resource: TrainingJob) -> Job | None:
+        wanted = self._job_ids.get(resource.metadata.uid)
+        if wanted is None and _is_id_of(resource, resource.status.id):
+            wanted = resource.status.id
+        return await self._find(wanted) if wanted else None
+
+    async def _find(self, wanted: str) -> Job | None:
+        if job := self._scheduler.state.jobs.get(wanted):
+            return job
+        row = await find_job(self._database, wanted)
+        return self._scheduler.state.jobs.get(wanted, row)
+
+    async def _follow(self, resource: TrainingJob, job: Job | None) -> Refusal | None:
+        """Submits or changes the job, unless the same was tried a moment ago."""
+        meta, now = resource.metadata, asyncio.get_running_loop().time()
+        last = self._attempts.get(meta.uid)
+        repeats = last and (last.generation, last.spec) == (meta.generation, job and job.spec)
+        if last and repeats and (last.refusal is None or now < last.at_seconds + RETRY_SECONDS):
+            return last.refusal
+        try:
+            spec = job_spec(request_of(meta.name, meta.namespace, resource.spec), template_shape)
+            change = _change(job.spec, spec) if job else None
+        except InvalidJob as error:
+            refusal: Refusal | None = Refusal(Reason.INVALID, str(error))
+        else:
+            if job and not change:
+                refusal = None
+            elif self._admission and (doubt := self._admission.doubt(meta)):
+                refusal = Refusal(Reason.NOT_ALLOWED, doubt)
+            elif job and change:
+                body = change.model_dump_json(by_alias=True, exclude_unset=True)
+                refusal = await self._request(requests.CHANGE, Amendment(job.id, body))
+            else:
+                refusal = await self._submit(resource, spec)
+        job = self._scheduler.state.jobs.get(self._job_ids.get(meta.uid, ""))
+        outcome = job.spec if job else None
+        self._attempts[meta.uid] = _Attempt(meta.generation, outcome, refusal, now)
+        return refusal
+
+    async def _submit(self, resource: TrainingJob, spec: JobSpec) -> Refusal | None:
+        meta = resource.metadata
+        user = meta.annotations.get(USER_KEY, "")
+        if len(user) > MAX_USER_LENGTH or not user.isprintable():
+            return Refusal(Reason.INVALID, f"the annotation {USER_KEY} is not a user's name")
+        policy = self._scheduler.state.policy(spec.virtual_cluster)
+        if self._admission and not user and (policy.user_limits or policy.limits != UserLimits()):
+            why = f"{spec.virtual_cluster} has limits for each user, so {USER_KEY} must name you"
+            return Refusal(Reason.NOT_ALLOWED, why)
+        # The id follows from the uid, so a submission whose answer was lost is found, not repeated.
+        wanted = self._job_ids[meta.uid] = job_id(spec, _entropy(resource))
+        if await self._find(wanted):
+            return None
+        owner = Owner(meta.name, meta.uid)
+        job = Job(wanted, user or meta.namespace, secrets.token_hex(16), spec, owner=owner)
+        refusal = await self._request(requests.SUBMIT, Submission(job, ""))
+        if refusal and wanted not in self._scheduler.state.jobs:
+            del self._job_ids[meta.uid]
+        return refusal
+
+    async def _request(self, kind: str, body: object) -> Refusal | None:
+        reply = await self._scheduler.submit(kind, as_body(body))
+        if reply.verdict is Verdict.FAILED:
+            return Refusal(Reason.INVALID, "the scheduler failed to take it in; its log says why")
+        refused = reply.verdict is Verdict.REJECTED
+        return msgspec.json.decode(reply.body, type=Refusal) if refused else None
+
+    def _status(self, job: Job | None, refusal: Refusal | None, generation: int) -> Status:
+        status = Status(state=REJECTED, observed_generation=generation)
+        if job:
+            state, progress = self._scheduler.state, job.progress
+            members = state.members.get(job.id)
+            most = sum(role.maximum for role in job.spec.roles)
+            reason, message = standing(state, job)
+            status = Status(
+                id=job.id,
+                state=progress.state,
+                size=f"{len(members.slots) if members else 0}/{most}",
+                gpus=members.gpus if members else 0,
+                reason=reason,
+                message=message,
+                started_at=rfc3339(progress.started_ms) if progress.started_ms else "",
+                finished_at=rfc3339(progress.finished_ms) if progress.finished_ms else "",
+                observed_generation=generation,
+            )
+        if refusal and status.state not in _ENDED:
+            lead = "The edit is not applied: " if job else ""
+            return replace(status, reason=refusal.reason, message=lead + refusal.message)
+        return status
+
+
+def _entropy(resource: TrainingJob) -> bytes:
+    return hashlib.sha256(resource.metadata.uid.encode()).digest()[:ID_LETTERS]
+
+
+def _is_id_of(resource: TrainingJob, shown: str) -> bool:
+    """Anyone who may write the status could name another's job there."""
+    return shown.endswith(id_suffix(_entropy(resource)))
+
+
+def _change(old: JobSpec, new: JobSpec) -> JobChange | None:
+    """Raises InvalidJob for an edit that the API would not take either."""
+    before, after = as_written(old), as_written(new)
+    if before == after:
+        return None
+    roles = after.pop("roles")
+    fixed = [name for name in after if name not in _CHANGEABLE and after[name] != before[name]]
+    blank = dict.fromkeys(_RESIZABLE)
+    if [role | blank for role in roles] != [role | blank for role in before["roles"]]:
+        fixed.append("roles")
+    if fixed:
+        why = (
+            f"only level, priority, suspend, replicas and maxReplicas can change; make a new {KIND}"
+        )
+        raise InvalidJob([Flaw(to_camel(fixed[0]), why)])
+    sizes = [{name: role[name] for name in ("name", *_RESIZABLE)} for role in roles]
+    wish = {name: after[name] for name in _CHANGEABLE} | {"roles": sizes}
+    return JobChange.model_validate(wish, by_name=True, by_alias=False)
