@@ -172,7 +172,9 @@ def _gang_for(draft: Draft, known: Pod | None, report: PodReport) -> str:
 def _is_same_gang(state: State, gang: Gang, spec: GangSpec, info: PodInfo) -> bool:
     """A workload that is made again under its old name has a new uid, and is a new gang."""
     owner = info.owner
-    if owner and not spec.generation and gang.owners.get(owner.name, owner.uid) != owner.uid:
+    # Of several owners under one generation, one may be made again while the others run on.
+    told_by_owner = not spec.generation or len(gang.owners) == 1
+    if owner and told_by_owner and gang.owners.get(owner.name, owner.uid) != owner.uid:
         return False
     admitted = info.namespace == gang.spec.namespace or (
         namespace_admitted(state, gang.spec.team, info.namespace)
