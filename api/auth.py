@@ -123,7 +123,7 @@ async def require_submitter(request: web.Request, namespace: str, team: str, lev
         request,
         Access("create", "pods", namespace),
         Access("use", "virtualclusters", namespace, GROUP, team),
-        Access("use", "levels", namespace, GROUP, level),
+        Access("use", "levels", namespace, GROUP, str(level)),
     )
 
 

@@ -49,6 +49,7 @@ class _Operation:
     body: Model | None
     errors: tuple[int, ...]
     headers: Mapping[str, str] = field(default_factory=dict)
+    text_types: tuple[str, ...] = ()
 
 
 _OPERATIONS: dict[object, _Operation] = {}
@@ -63,12 +64,15 @@ def describe(
     body: Model | None = None,
     errors: tuple[int, ...] = (),
     headers: Mapping[str, str] | None = None,
+    text_types: tuple[str, ...] = (),  # what a 200 may be instead of JSON
 ) -> Callable[[H], H]:
     """Puts a route in the document. `answer` is a model, or one for each status of success."""
 
     def note(handler: H) -> H:
         answers = answer if isinstance(answer, Mapping) else {200: answer}
-        _OPERATIONS[handler] = _Operation(summary, answers, query, body, errors, headers or {})
+        _OPERATIONS[handler] = _Operation(
+            summary, answers, query, body, errors, headers or {}, text_types
+        )
         return handler
 
     return note
@@ -172,5 +176,7 @@ def _responses(
     errors |= {401, 403, 429, 503} if needs_token(path) else set()
     errors |= {413, 422} if operation.body else set()
     answers = {s: response(s, "application/json", model) for s, model in operation.answers.items()}
+    for media_type in operation.text_types:
+        answers[200]["content"][media_type] = {"schema": {"type": "string"}}
     answers |= {s: response(s, "application/problem+json", ProblemDocument) for s in sorted(errors)}
     return {str(status): answer for status, answer in answers.items()}

@@ -13,6 +13,7 @@ class Schema(BaseModel):
     model_config = ConfigDict(
         alias_generator=to_camel,
         populate_by_name=True,
+        defer_build=True,  # keeps it out of a replica's start
         json_schema_serialization_defaults_required=True,
     )
 

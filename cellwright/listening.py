@@ -9,7 +9,26 @@ from pathlib import Path
 log = logging.getLogger(__name__)
 
 
-def is_loopback(host: str) -> bool:
+class ExposedError(ValueError):
+    """An API without auth would be open to other machines."""
+
+
+def listen_address(
+    address: tuple[str, int], *, asked: bool, loopback_only: bool
+) -> tuple[str, int]:
+    """`asked` is False for an address that is only a default. Raises ExposedError."""
+    host, port = address
+    if not loopback_only or _is_loopback(host):
+        return address
+    if host == "0.0.0.0" and not asked:
+        return "127.0.0.1", port
+    raise ExposedError(
+        f"without auth, anyone who reaches {host}:{port} could run pods in any namespace; use "
+        f"--listen 127.0.0.1:{port}, or insist with --insecure-allow-remote"
+    )
+
+
+def _is_loopback(host: str) -> bool:
     try:
         found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
     except OSError:

@@ -15,7 +15,7 @@ _MAX_PATH_LENGTH = 200
 class Input(BaseModel):
     """What a user writes. A key that is not known is a mistake, and is refused."""
 
-    model_config = ConfigDict(alias_generator=to_camel, extra="forbid")
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", defer_build=True)
 
 
 class Flaw(NamedTuple):

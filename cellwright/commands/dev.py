@@ -18,7 +18,12 @@ from cellwright.commands.common import Address, AddressType
     type=AddressType(),
     help="Where to serve the API.  [default: 127.0.0.1:9096, or a free port if that is taken]",
 )
-def command(config: Path | None, listen: Address | None) -> None:
+@click.option(
+    "--insecure-allow-remote",
+    is_flag=True,
+    help="Listen beyond loopback, though the API asks for no token.",
+)
+def command(config: Path | None, listen: Address | None, insecure_allow_remote: bool) -> None:
     """Run the scheduler on a local cluster with simulated GPU nodes.
 
     Postgres, etcd, kube-apiserver and kube-controller-manager are real. They are taken from PATH,
@@ -26,9 +31,10 @@ def command(config: Path | None, listen: Address | None) -> None:
     """
     from cellwright.dev.run import run_dev
     from cellwright.dev.workspace import ServiceError
+    from cellwright.listening import ExposedError
     from cellwright.serve import ServeError
 
     try:
-        run_dev(config, listen)
-    except (ServiceError, ServeError) as error:
+        run_dev(config, listen, insecure_allow_remote)
+    except (ServiceError, ServeError, ExposedError) as error:
         raise click.ClickException(str(error)) from error

@@ -12,12 +12,13 @@ from controlplane.jobs import events as j
 from controlplane.jobs.naming import claim_template_name
 from controlplane.jobs.records import Job, JobState, Remains
 from controlplane.jobs.specs import gang_spec
-from controlplane.reasons import Cause
+from controlplane.reasons import Cause, Reason
 from controlplane.records import Slot
 from controlplane.state import State
 
 LONGEST_RETRY_PAUSE_SECONDS = 300
 LONGEST_REFUSAL_PAUSE_SECONDS = 600
+QUOTA_LAG_MS = 10_000  # a quota may go on counting the pod that a new one replaces
 MAX_MESSAGE_LENGTH = 1_000
 EXPIRIES_PER_ROUND = 256
 
@@ -155,7 +156,8 @@ def pod_refused(draft: Draft, slot: Slot, message: str) -> None:
     run, role = state.gangs[job.id].run, job.spec.role(slot.set_name)
     assert run and role
     is_added = slot.rank >= run.floor.get(slot.set_name, 0)
-    if is_added or (role.serves and job.progress.state is JobState.RUNNING):
+    may_pass = slot.used and draft.now_ms < slot.since_ms + QUOTA_LAG_MS
+    if is_added or may_pass or (role.serves and job.progress.state is JobState.RUNNING):
         if message != job.progress.refusal:
             draft.emit(j.JobRefused(draft.now_ms, job.id, message))
         if slot.extra:
@@ -177,6 +179,9 @@ def pod_misfits(draft: Draft, slot: Slot, uid: str) -> None:
     job = state.jobs.get(slot.gang)
     if job is None or state.slots.get(slot.key) != slot or uid not in state.members[job.id].pending:
         return
+    wait = state.gangs[job.id].wait
+    if wait is None or wait.reason is Reason.PREEMPTING:
+        return  # the planner has not tried to seat it yet
     shape = state.pods[uid].info.shape
     roles = (replace(r, shape=shape) if r.name == slot.set_name else r for r in job.spec.roles)
     spec = replace(job.spec, roles=tuple(roles))

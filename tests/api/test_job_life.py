@@ -1,5 +1,6 @@
 """Jobs from submit to clean-up, on the real API server."""
 
+from tests.support import claims
 from tests.support.jobs import JOB_LABEL, JobClient, job, role, template
 from tests.support.kubernetes import waiting_message
 from tests.support.objects import gpus_of, namespace, pod, rack_config, rack_nodes
@@ -187,3 +188,23 @@ async def test_a_job_moves_off_a_lost_node(serve, kube, kubelet):
         return shown
 
     assert (await eventually(runs_elsewhere))["retries"] == 0
+
+
+async def test_gpus_come_by_claims_and_a_volume_decides_the_node(serve, kube, controllers):
+    slices = claims.gpu_slice("r0-n0"), claims.gpu_slice("r0-n1")
+    data = claims.bound_volume("data", on={claims.HOSTNAME: ["r0-n1"]})
+    await kube.create_all([*slices, claims.device_class(), *data])
+    jobs = await start(serve, kube, gpuDelivery="dra")
+    reader = role(gpus=2, template=template(volumes=claims.mounts("data")))
+    bert = await jobs.submit(job("bert", reader))
+    (worker,) = (await jobs.running(bert, "worker-0")).values()
+    assert worker["spec"]["nodeName"] == "r0-n1"
+    (claim,) = await kube.list("ResourceClaim", "default")
+    devices = [each["device"] for each in claim["status"]["allocation"]["devices"]["results"]]
+    assert devices == [f"gpu-{index}" for index in gpus_of(worker)]
+    await jobs.cancel(bert)
+
+    async def templates_are_gone():
+        return not await kube.list("ResourceClaimTemplate", "default")
+
+    await eventually(templates_are_gone)

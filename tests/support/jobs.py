@@ -22,10 +22,10 @@ class JobClient:
     def __init__(self, replica, kube, token=None):
         self.replica = replica
         self._kube = kube
-        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self.headers = {"Authorization": f"Bearer {token}"} if token else {}
 
     async def call(self, method, path, body=None, *, expect=200, headers=None):
-        headers = self._headers | (headers or {})
+        headers = self.headers | (headers or {})
         answer = await self.replica.request(method, path, json=body, headers=headers)
         assert answer.status == expect, answer.text
         return answer.json

@@ -64,7 +64,7 @@ class JobEffector:
 
     async def _visit_until_settled(self, job_id: str) -> None:
         backoff = Backoff(job_id, LONGEST_PAUSE_SECONDS)
-        again_seconds = None
+        again_seconds, complaint = None, ""
         try:
             while job_id in self._changed:
                 self._changed.remove(job_id)
@@ -73,6 +73,9 @@ class JobEffector:
                 except Exception as error:
                     if not isinstance(error, KubeError):
                         log.exception("a job could not be tended", extra={"gang": job_id})
+                    elif not error.transient and str(error) != complaint:
+                        complaint = str(error)
+                        log.warning("a job's objects: %s", error, extra={"gang": job_id})
                     self._changed.add(job_id)
                     await backoff.pause(error if isinstance(error, KubeError) else None)
         finally:

@@ -18,8 +18,6 @@ from workers.kube.protocol import KubeError
 
 RECHECK_SECONDS = 1.0
 WATCH_MS = 3_000
-# A claim or a volume that a controller makes for the pod takes a moment to appear.
-PROBLEM_MS = 10_000
 LONGEST_PROBE_PAUSE_SECONDS = 60
 LONGEST_REPLACEMENT_PAUSE_MS = 30_000
 
@@ -45,6 +43,7 @@ class Launcher:
         self._context = context
         self._turns = turns
         self._id = job_id
+        self._began_ms = context.now_ms()
         self._has_companions = False
         self._tries: dict[SlotKey, _Tries] = {}
         self._leaving_since_ms: dict[str, int] = {}
@@ -52,7 +51,7 @@ class Launcher:
         self._probe_at_ms = 0
 
     async def visit(self, job: Job) -> float | None:
-        """Returns the seconds until the next visit is due. Raises KubeError if that is transient."""
+        """Returns the seconds until the next visit is due. Raises a transient KubeError."""
         if job.progress.parked_until_ms:
             return await self._probe(job)
         state, findings = self._context.state, self._context.watchers.findings
@@ -105,7 +104,8 @@ class Launcher:
         holder = self._pod_named(job, name)
         if holder and naming.issued_ms(job.secret, name, holder.metadata.labels) == slot.since_ms:
             if not holder.finished:
-                self._refuse_if_unusable(slot, holder)
+                since_ms = max(slot.since_ms, tries.last_ms, self._began_ms)
+                self._watch_unseated(slot, holder, since_ms)
                 return
         elif tries.vacancy_ms == slot.since_ms and context.now_ms() < tries.last_ms + WATCH_MS:
             return  # it was created, and the watch has yet to show it
@@ -159,13 +159,17 @@ class Launcher:
             if not (error.status == 409 and "already exists" in error.message):
                 raise
 
-    def _refuse_if_unusable(self, slot: Slot, pod: Pod) -> None:
-        known = self._context.state.pods.get(pod.metadata.uid)
-        if known and known.gang:
+    def _watch_unseated(self, slot: Slot, pod: Pod, since_ms: int) -> None:
+        """The pod exists, but is not in its slot. No cells are held for it without end."""
+        state = self._context.state
+        known = state.pods.get(pod.metadata.uid)
+        if known and known.gang and not known.info.gates:
             finding = partial(life.pod_misfits, slot=slot, uid=known.info.uid)
             self._context.watchers.findings.post(str(slot.key), finding)
-        elif known and known.info.problem and self._context.now_ms() > slot.since_ms + PROBLEM_MS:
-            self._refuse(slot, f"the pod {known.info.name} cannot start: {known.info.problem}")
+        elif self._context.now_ms() > since_ms + state.config.settings.hold_seconds * 1000:
+            why = known and known.info.problem
+            why = why or "an admission rule gave it a scheduling gate or another scheduler"
+            self._refuse(slot, f"the pod {pod.metadata.name} cannot start: {why}")
 
     def _refuse(self, slot: Slot, message: str) -> None:
         finding = partial(life.pod_refused, slot=slot, message=message)
