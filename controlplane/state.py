@@ -4,6 +4,7 @@ from collections import Counter
 
 from controlplane.cells.cluster import Cells, same_cells
 from controlplane.cells.nodes import Machines
+from controlplane.cells.quotas import Packing
 from controlplane.config.model import Config, Policy
 from controlplane.jobs.index import JobIndex
 from controlplane.jobs.records import Job, Remains
@@ -19,7 +20,9 @@ _DEFAULT_POLICY = Policy()
 
 
 class State:
-    def __init__(self) -> None:
+    def __init__(self, packing: Packing | None = None) -> None:
+        """Only the simulator gives a `packing`, to try quotas in place of cells."""
+        self._packing = packing
         self.seq = 0
         self.now_ms = 0
         self.journal = journal = Journal()
@@ -57,7 +60,7 @@ class State:
         old, self.config = self.config, new or Config()
         if same_cells(old, self.config):
             return
-        self.cells = Cells(self.config, self.machines)
+        self.cells = Cells(self.config, self.machines, self._packing)
         self.sku_holdings.clear()
         for slot in self.slots.values():
             self._count_cells(slot, +1)
@@ -137,6 +140,8 @@ class State:
                 pool.hold(cell, slot.cell_number)
             else:
                 pool.release(cell)
+            if quotas := self.cells.quotas:
+                quotas.held[spec.team, host.chain.name] += sign * len(slot.gpus)
         if not slot.standby:
             key = (spec.team, spec.user, host.chain.sku)
             self.sku_holdings[key] += sign * len(slot.gpus)

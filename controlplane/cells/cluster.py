@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from controlplane.cells.chain import Chain, Host, Root
 from controlplane.cells.nodes import Machine, Machines
 from controlplane.cells.pools import Loans, Pool, Unit
+from controlplane.cells.quotas import Packing, Quotas
 from controlplane.cells.unowned import Unowned
 from controlplane.config.model import Config
 from controlplane.records import PoolKey
@@ -24,16 +25,12 @@ def same_cells(old: Config, new: Config) -> bool:
 
 
 class Cells:
-    def __init__(self, config: Config, machines: Machines) -> None:
+    def __init__(self, config: Config, machines: Machines, packing: Packing | None = None) -> None:
+        """With a `packing`, the teams have quotas on shared nodes in place of their cells."""
         self._machines = machines
+        self.quotas = Quotas(config, packing) if packing else None
         machines.configure(frozenset(node.name for c in config.chains for node in c.nodes))
-        quotas: dict[PoolKey, Counter[int]] = {}
-        for name, team in config.teams.items():
-            for grant in team.grants:
-                if grant.count:
-                    quotas.setdefault((name, grant.chain, ""), Counter())[grant.tier] += grant.count
-            for pinned in team.pinned:
-                quotas[name, pinned.chain, pinned.id] = Counter({pinned.tier: 1})
+        quotas = _all_nodes(config) if packing else _assigned_cells(config)
 
         self.chains: dict[str, Chain] = {}
         self.unowned: dict[str, Unowned] = {}
@@ -54,12 +51,26 @@ class Cells:
             for key, quota in quotas.items()
         }
         self.team_pools: dict[str, list[Pool]] = {name: [] for name in config.teams}
+        self._filed: dict[Host, list[tuple[Pool, Unit, int]]] = {}
+        if self.quotas:
+            self._share_nodes(self.quotas)
+            return
         for key in sorted(self.pools):
             self.team_pools[key[0]].append(self.pools[key])
         for name, team in config.teams.items():
             for pinned in team.pinned:  # held by nobody's slot, so never released
                 self.pools[name, pinned.chain, pinned.id].hold((pinned.tier, pinned.index), 0)
-        self._filed: dict[Host, list[tuple[Pool, Unit, int]]] = {}
+
+    def _share_nodes(self, quotas: Quotas) -> None:
+        """A chain is one pool, bound for good, and goes by the name of each team with GPUs there."""
+        for _, pool in sorted(self.pools.items()):
+            chain = pool.chain
+            for host in chain.hosts:
+                pool.hold((chain.node_tier, host.index), host.index)
+            for team, limits in quotas.limits.items():
+                if limits[chain.name]:
+                    self.pools[team, chain.name, ""] = pool
+                    self.team_pools[team].append(pool)
 
     def host_of(self, node: str, gpus: Sequence[int]) -> Host | None:
         for host in self.hosts.get(node, ()):
@@ -91,10 +102,13 @@ class Cells:
                     stale.update(host.chain.hosts_in(cell))
         self._machines.changed.clear()
         for chain in self.chains.values():
-            for cell in chain.rebound:
-                if cell[0] <= self.unowned[chain.name].tracked_tier:
-                    stale.update(chain.hosts_in(cell))
-            chain.rebound.clear()
+            if chain.rebound:
+                unowned = self.unowned[chain.name]
+                unowned.slack = list(chain.slack)
+                for cell in chain.rebound:
+                    if cell[0] <= unowned.tracked_tier:
+                        stale.update(chain.hosts_in(cell))
+                chain.rebound.clear()
         for host in stale:
             self._file(host)
 
@@ -115,6 +129,21 @@ class Cells:
         loans = self.loans[chain.name]
         loans.room.file(host, loans.place_of(host, bool(roots)) if host.idle else None)
         self.unowned[chain.name].file(host)
+
+
+def _assigned_cells(config: Config) -> dict[PoolKey, Counter[int]]:
+    cells: dict[PoolKey, Counter[int]] = {}
+    for name, team in config.teams.items():
+        for grant in team.grants:
+            if grant.count:
+                cells.setdefault((name, grant.chain, ""), Counter())[grant.tier] += grant.count
+        for pinned in team.pinned:
+            cells[name, pinned.chain, pinned.id] = Counter({pinned.tier: 1})
+    return cells
+
+
+def _all_nodes(config: Config) -> dict[PoolKey, Counter[int]]:
+    return {("", c.name, ""): Counter({c.node_tier: len(c.nodes)}) for c in config.chains}
 
 
 def roots_on(host: Host) -> list[Root]:

@@ -8,8 +8,11 @@ _ALL = -1
 
 
 class Fence:
-    def __init__(self, holder: str = "", reservation: Reservation | None = None) -> None:
+    def __init__(
+        self, holder: str = "", reservation: Reservation | None = None, gpus: int = 0
+    ) -> None:
         self.holder = holder
+        self.gpus = gpus  # under quotas, a count is reserved in place of cells
         cells = reservation.cells if reservation else ()
         self.parts = {(cell.tier, cell.number): dict(cell.parts) for cell in cells}
 

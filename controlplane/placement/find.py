@@ -1,11 +1,13 @@
 """Finds a demand's best place among its sources, or says what was in the way."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from controlplane.cells.pools import Pool
+from controlplane.cells.quotas import Quotas
 from controlplane.fit.node import Misfit
 from controlplane.fit.peers import Peers
-from controlplane.placement.demand import Demand, Source
+from controlplane.placement.demand import Demand, Source, total_gpus
+from controlplane.placement.fence import NO_FENCE
 from controlplane.placement.locality import draw_together, lent_gpus
 from controlplane.placement.plan import Pick, Terms
 from controlplane.placement.search import Search
@@ -25,9 +27,42 @@ def find_place(
     state: State, demand: Demand, terms: Terms, sources: list[Source] | None = None
 ) -> Placement | NoRoom:
     state.cells.refresh()
+    if sources is None:
+        sources = demand.sources(state.cells, terms.borrow)
+    if state.cells.quotas and not terms.borrow:
+        return _under_quotas(state, state.cells.quotas, demand, terms, sources)
+    return _best_of(state, demand, terms, sources)
+
+
+def _under_quotas(
+    state: State, quotas: Quotas, demand: Demand, terms: Terms, sources: list[Source]
+) -> Placement | NoRoom:
+    """No node is the team's own, so it evicts a borrower only where no idle GPUs will do."""
+
+    def allows(source: Source) -> bool:
+        return all(
+            total_gpus(sizes) + terms.fences.get(pool.key, NO_FENCE).gpus
+            <= quotas.left(demand.spec.team, pool.chain.name)
+            for pool, sizes in demand.tally(source).items()
+            if isinstance(pool, Pool)
+        )
+
+    allowed = list(filter(allows, sources))
+    found = _best_of(state, demand, terms, allowed)
+    if isinstance(found, NoRoom):
+        found.searched |= bool(allowed)  # what any team frees may help
+    elif lent_gpus(found):
+        on_idle_gpus = _best_of(state, demand, replace(terms, gentle=True), allowed)
+        return found if isinstance(on_idle_gpus, NoRoom) else on_idle_gpus
+    return found
+
+
+def _best_of(
+    state: State, demand: Demand, terms: Terms, sources: list[Source]
+) -> Placement | NoRoom:
     best: Placement | None = None
     failure = NoRoom()
-    for source in demand.sources(state.cells, terms.borrow) if sources is None else sources:
+    for source in sources:
         if not demand.may_fit(source):
             continue
         peers = _peers(state, demand, terms)

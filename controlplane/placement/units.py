@@ -8,6 +8,7 @@ from controlplane.cells.chain import Host
 from controlplane.cells.cluster import roots_on
 from controlplane.cells.masks import profile, tightest_tier
 from controlplane.cells.pools import Loans, Pool, RoomKey, Supply, Unit
+from controlplane.cells.quotas import Packing
 from controlplane.cells.unowned import Offer
 from controlplane.placement.fence import Fence
 from controlplane.placement.harm import cost_to_reclaim
@@ -29,6 +30,9 @@ class Shelf:
         if self.pool is None:
             keys.sort(key=lambda key: (key[0], tightest_tier(key[1], size), key[1][::-1]))
             yield from self._indexed(keys)
+            return
+        if (quotas := self._state.cells.quotas) and quotas.packing is Packing.SPREAD:
+            yield from self._indexed(sorted(keys, key=lambda key: key[1][::-1], reverse=True))
             return
         closest = tightest_tier(self.chain.node_sizes, size)
         keys.sort(key=lambda key: (tightest_tier(key[1], size), key[0], key[1][::-1]))

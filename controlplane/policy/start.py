@@ -13,6 +13,7 @@ from controlplane.placement.find import NoRoom, Placement, find_place
 from controlplane.placement.in_place import Holds, bare
 from controlplane.placement.plan import Terms
 from controlplane.policy.limits import over_limit
+from controlplane.policy.quotas import within_quota
 from controlplane.policy.reclaim import Reclaim, Wanted
 from controlplane.policy.reservation import Ahead, declared_end_ms, reserved_until_ms
 from controlplane.policy.victims import Victim, displace, make_room, may_have_victims, preemptible
@@ -29,6 +30,14 @@ class Refusal:
     reserved_until_ms: int = 0
     preemptible_gpus: int = 0
     retry_ms: int | None = None  # when a possible victim loses its protection
+
+
+@dataclass(slots=True)
+class _Choice:
+    placement: Placement
+    victims: list[Victim] = field(default_factory=list)
+    fences: Fences = field(default_factory=dict)  # those that it keeps out of
+    yields: bool = False
 
 
 def may_burst(state: State, gang: Gang) -> bool:
@@ -59,45 +68,68 @@ def start_on_loan(draft: Draft, demand: Demand) -> Refusal | None:
 
 
 def start_in_own_cells(draft: Draft, demand: Demand, ahead: Ahead) -> Refusal | None:
-    state, now = draft.state, draft.now_ms
-    gang = state.gangs[demand.gang.id]
-    policy, running = state.policy(gang.spec.team), gang.run is not None
-    # A bursting gang's GPUs count towards its user's limit already.
-    sources = (
-        demand.sources(state.cells, False) if running else allowed_sources(state, demand, False)
-    )
+    gang = draft.state.gangs[demand.gang.id]
+    choice = _choose(draft, gang, demand, ahead)
+    if isinstance(choice, Refusal):
+        return choice
+    displace(draft, choice.victims, gang.spec.name)
+    if gang.run:
+        _promote(draft, gang, choice.placement, choice.fences)
+    else:
+        _place(draft, gang, choice)
+    # A gang that it overtook may have reserved these very cells, and must choose again.
+    used = {pick.pool.key for pick in choice.placement if pick.pool}
+    respected = set() if choice.victims else ahead.ids
+    for holder in sorted(draft.state.rosters[gang.spec.team].reserving - respected):
+        reservation = draft.state.gangs[holder].reservation
+        if reservation and reservation.pool in used:
+            draft.emit(CellsReserved(draft.now_ms, holder))
+    return None
+
+
+def _choose(draft: Draft, gang: Gang, demand: Demand, ahead: Ahead) -> _Choice | Refusal:
+    """Free cells; then reserved ones that it leaves in time; then victims'; then any, to yield."""
+    state, now, policy = draft.state, draft.now_ms, draft.state.policy(gang.spec.team)
+    sources = allowed_sources(state, demand, borrow=False)
+    if gang.run:  # its GPUs count towards its user's limit already
+        sources = demand.sources(state.cells, borrow=False)
     if isinstance(sources, Refusal):
         return sources
     gentle = not gang.spec.may_preempt
     anywhere = find_place(state, demand, Terms(now, gentle=gentle), sources)
-    refusal, fences = Refusal(), None
     if isinstance(anywhere, NoRoom):
-        refusal.room = anywhere
-    else:
-        fences = _fences(draft, ahead, sources)
-        terms = Terms(now, gentle=gentle, fences=fences)
-        found = find_place(state, demand, terms, sources) if fences else anywhere
-        if not isinstance(found, NoRoom):
-            return _take(draft, gang, found, ahead, fences)
-        refusal.room, refusal.reserved_for = found, next(iter(fences.values())).holder
-        if policy.backfill:
-            refusal.reserved_until_ms = reserved_until_ms(state, fences, now)
-            if ends_in_time(gang, refusal, now):
-                return _take(draft, gang, anywhere, ahead, {})
-    if not running and may_have_victims(state, gang):
-        candidates, refusal.retry_ms = preemptible(state, gang, now)
-        refusal.preemptible_gpus = sum(len(s.gpus) for each in candidates for s in each.slots)
-        room = make_room(draft, demand, candidates, Terms(now, fences=fences or {}), sources)
-        if room and fences is None and (fences := _fences(draft, ahead, sources)):
-            refusal.reserved_for = next(iter(fences.values())).holder
-            room = make_room(draft, demand, candidates, Terms(now, fences=fences), sources)
-        if room:
-            displace(draft, room[0], gang.spec.name)
-            return _take(draft, gang, room[1], Ahead(), {})
+        refusal = Refusal(anywhere)
+        return _preempt(draft, gang, demand, sources, ahead, refusal) or refusal
+    fences = _fences(draft, ahead, sources)
+    terms = Terms(now, gentle=gentle, fences=fences)
+    found = find_place(state, demand, terms, sources) if fences else anywhere
+    if not isinstance(found, NoRoom):
+        return _Choice(found, fences=fences)
+    refusal = Refusal(found, reserved_for=next(iter(fences.values())).holder)
+    if policy.backfill:
+        refusal.reserved_until_ms = reserved_until_ms(state, fences, now)
+        if ends_in_time(gang, refusal, now):
+            return _Choice(anywhere)
+    if choice := _preempt(draft, gang, demand, sources, ahead, refusal):
+        return choice
     may_yield = policy.backfill_preemptible and gang.spec.level is not Level.PRODUCTION
-    if may_yield and not running and not isinstance(anywhere, NoRoom):
-        return _take(draft, gang, anywhere, ahead, {}, yields=True)
-    return refusal
+    return _Choice(anywhere, yields=True) if may_yield and not gang.run else refusal
+
+
+def _preempt(
+    draft: Draft, gang: Gang, demand: Demand, sources: list[Source], ahead: Ahead, refusal: Refusal
+) -> _Choice | None:
+    """A gang that runs already, on borrowed cells, evicts nobody for its turn."""
+    state, now = draft.state, draft.now_ms
+    if gang.run or not may_have_victims(state, gang):
+        return None
+    candidates, refusal.retry_ms = preemptible(state, gang, now)
+    refusal.preemptible_gpus = sum(len(slot.gpus) for each in candidates for slot in each.slots)
+    room = make_room(draft, demand, candidates, Terms(now), sources)
+    if room and (fences := _fences(draft, ahead, sources)):
+        refusal.reserved_for = next(iter(fences.values())).holder
+        room = make_room(draft, demand, candidates, Terms(now, fences=fences), sources)
+    return _Choice(room[1], room[0]) if room else None
 
 
 def ends_in_time(gang: Gang, refusal: Refusal, now_ms: int) -> bool:
@@ -111,30 +143,13 @@ def _fences(draft: Draft, ahead: Ahead, sources: list[Source]) -> Fences:
     return {key: fence for key, fence in fences.items() if pools[key] in supplies}
 
 
-def _take(
-    draft: Draft,
-    gang: Gang,
-    placement: Placement,
-    ahead: Ahead,
-    fences: Fences,
-    yields: bool = False,
-) -> None:
-    state, now = draft.state, draft.now_ms
-    if gang.run:
-        _promote(draft, gang, placement, fences)
-    else:
-        reclaim = Reclaim(draft)
-        slots = reclaim.clear(gang, _wanted(placement))
-        protection_ms = state.policy(gang.spec.team).protected_run_seconds * 1000
-        until = now + protection_ms if gang.overdue and not yields else 0
-        draft.emit(GangPlaced(now, gang.id, slots, yields=yields, protected_until_ms=until))
-        reclaim.send_home()
-    # A gang that it overtook may have reserved these very cells, and must choose again.
-    used = {pick.pool.key for pick in placement if pick.pool}
-    for holder in sorted(state.rosters[gang.spec.team].reserving - ahead.ids):
-        reservation = state.gangs[holder].reservation
-        if reservation and reservation.pool in used:
-            draft.emit(CellsReserved(now, holder))
+def _place(draft: Draft, gang: Gang, choice: _Choice) -> None:
+    now, reclaim = draft.now_ms, Reclaim(draft)
+    slots = reclaim.clear(gang, _wanted(choice.placement))
+    protection_ms = draft.state.policy(gang.spec.team).protected_run_seconds * 1000
+    until = now + protection_ms if gang.overdue and not choice.yields else 0
+    draft.emit(GangPlaced(now, gang.id, slots, yields=choice.yields, protected_until_ms=until))
+    reclaim.send_home()
 
 
 def _promote(draft: Draft, gang: Gang, placement: Placement, fences: Fences) -> None:
@@ -144,7 +159,7 @@ def _promote(draft: Draft, gang: Gang, placement: Placement, fences: Fences) -> 
     running = [bare(slots[key]) for key in sorted(slots)]
     holds = Holds(state.cells, fences)
     try:
-        in_place = holds.take(gang.spec, running)
+        in_place = within_quota(state, gang, running) and holds.take(gang.spec, running)
     finally:
         holds.release()
     opened = (pick.unit for pick in placement if pick.binds)

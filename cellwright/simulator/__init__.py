@@ -1,0 +1,1 @@
+"""`cellwright simulate`: the production core, run on a trace in virtual time."""

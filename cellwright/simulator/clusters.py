@@ -1,0 +1,92 @@
+"""The cluster that a policy runs on: the whole one, or one team's private part of it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from controlplane.cells.chain import Cell, Chain
+from controlplane.cells.cluster import Cells
+from controlplane.cells.nodes import Machines
+from controlplane.cells.quotas import Packing
+from controlplane.config.model import Config, PinnedCell, Team
+from controlplane.config.shares import gpus_by_node
+from controlplane.shapes import NodeInfo
+
+_EVERYONE_ELSE = ""  # no team can have this name
+
+
+class Cluster(NamedTuple):
+    config: Config
+    nodes: list[NodeInfo]
+    packing: Packing | None = None  # for quotas in place of cells
+
+
+def shared_cluster(config: Config, packing: Packing | None, borrow: bool) -> Cluster:
+    return Cluster(_prepared(config, borrow), list(map(NodeInfo, gpus_by_node(config))), packing)
+
+
+def _prepared(config: Config, borrow: bool) -> Config:
+    """A trace has no namespaces to admit."""
+    teams = {
+        name: replace(
+            team, policy=replace(team.policy, namespaces=None, burst=borrow or team.policy.burst)
+        )
+        for name, team in config.teams.items()
+    }
+    return replace(config, teams=teams)
+
+
+def private_clusters(config: Config) -> dict[str, Cluster]:
+    """Each team gets hardware for its cells once and for all, and sees no other.
+
+    The rest is pinned to a team without jobs and has no working GPU, so it is not lent either.
+    """
+    config = _prepared(config, borrow=False)
+    cells = _divided(config)
+    return {name: _private_cluster(config, cells, name) for name in config.teams}
+
+
+def _divided(config: Config) -> Cells:
+    cells = Cells(config, Machines())
+    for chain in cells.chains.values():
+        pools = [pool for pool in cells.pools.values() if pool.chain is chain]
+        for tier in reversed(range(len(chain.sizes))):
+            candidates = ((tier, n) for n in range(chain.gpu_count // chain.sizes[tier]))
+            for pool in pools:
+                while pool.spare.get(tier):
+                    pool.hold(next(filter(chain.can_bind, candidates)), pool.spare[tier][0])
+    return cells
+
+
+def _private_cluster(config: Config, cells: Cells, team: str) -> Cluster:
+    usable: dict[str, set[int]] = {}
+    chains, fenced = [], []
+    for chain in cells.chains.values():
+        own = {cell for cell, root in chain.roots.items() if root.pool[0] == team}
+        if not own:
+            continue
+        chains.append(chain.config)
+        fenced += [PinnedCell(f"{chain.name}{cell}", chain.name, *cell) for cell in _rest(chain, own)]
+        for cell in sorted(own):
+            for host in chain.hosts_in(cell):
+                usable.setdefault(host.machine.name, set()).update(host.gpus_in(chain.span(cell)))
+    nodes = []
+    for name, gpus in usable.items():
+        others = {gpu for host in cells.hosts[name] for gpu in host.gpus} - gpus
+        nodes.append(NodeInfo(name, bad_gpus=tuple(sorted(others))))
+    teams = {team: config.teams[team], _EVERYONE_ELSE: Team(pinned=tuple(fenced))}
+    return Cluster(replace(config, chains=tuple(chains), teams=teams), nodes)
+
+
+def _rest(chain: Chain, own: set[Cell]) -> Iterator[Cell]:
+    """The fewest cells that cover all but these."""
+    split = {outer for cell in own for outer in chain.above(cell)}
+    stack = [(chain.top_tier, n) for n in range(chain.gpu_count // chain.sizes[-1])]
+    while stack:
+        tier, index = cell = stack.pop()
+        if cell in split:
+            children = chain.sizes[tier] // chain.sizes[tier - 1]
+            stack += [(tier - 1, index * children + n) for n in range(children)]
+        elif cell not in own:
+            yield cell

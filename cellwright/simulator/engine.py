@@ -1,0 +1,233 @@
+"""Plays jobs and failures to the core in virtual time, and records what it decides.
+
+The core places gangs. This module stands for all that is outside it: the clock, the users, and
+the pods, which start and stop at once.
+"""
+
+import heapq
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from cellwright.simulator.clusters import Cluster
+from cellwright.simulator.failures import Outage
+from cellwright.simulator.trace import GangMaker, Job
+from controlplane import events as e
+from controlplane import intake
+from controlplane.draft import Draft
+from controlplane.gangs import GangSpec
+from controlplane.planner import Planner
+from controlplane.policy.explain import explain
+from controlplane.policy.quotas import over_quota
+from controlplane.reasons import NOT_TRIED, Cause
+from controlplane.state import State
+
+Places = tuple[tuple[str, tuple[int, ...]], ...]  # each pod's node and GPUs
+
+_RESIZES = (e.GangPlaced, e.GangReleased, e.SlotsGranted, e.SlotReleased)
+
+
+class Stint(NamedTuple):
+    """A time in which a job ran on the same GPUs."""
+
+    start_ms: int
+    end_ms: int
+    places: Places
+
+
+@dataclass(slots=True)
+class Outcome:
+    start_ms: int | None = None  # of the run that finished
+    end_ms: int | None = None
+    stints: list[Stint] = field(default_factory=list)
+    preempted_ms: tuple[int, ...] = ()
+    node_failures: int = 0
+    lost_gpu_ms: int = 0
+    borrowed: bool = False  # the run that finished began on borrowed GPUs
+    timed_out: bool = False  # stopped at its declared runtime
+    why_never: str = ""  # for a job that did not finish
+
+
+@dataclass(slots=True)
+class _Life:
+    """Work is in GPU-milliseconds: a job at twice its smallest size runs twice as fast."""
+
+    job: Job
+    outcome: Outcome
+    work_kept: int = 0  # from earlier runs
+    work_done: int = 0  # in this run, up to `since_ms`
+    since_ms: int = 0
+    places: Places = ()
+    due_ms: int | None = None
+
+
+class Engine:
+    def __init__(
+        self,
+        cluster: Cluster,
+        checkpoint_ms: int | None = None,
+        after_round: Callable[[State, int], None] | None = None,
+    ) -> None:
+        """`after_round` is given the state, and how many jobs have left it since the last call."""
+        self._cluster, self._checkpoint_ms, self._after_round = cluster, checkpoint_ms, after_round
+        self._state, self._planner = State(cluster.packing), Planner()
+        self._gangs = GangMaker(cluster.config)
+        self._nodes = {node.name: node for node in cluster.nodes}
+        self._outages: Counter[str] = Counter()  # by node, those in progress
+        self._lives: dict[str, _Life] = {}
+        self._ends: list[tuple[int, int, str]] = []
+        self._left = 0
+
+    def run(self, jobs: Sequence[Job], outages: Sequence[Outage] = ()) -> list[Outcome]:
+        """Jobs have distinct ids. Those of one moment arrive in the order given."""
+        outcomes = [Outcome() for _ in jobs]
+        arrivals = sorted(range(len(jobs)), key=lambda n: jobs[n].submit_ms)[::-1]
+        ours = [outage for outage in outages if outage.node in self._nodes]
+        changes = [(o.start_ms, +1, o.node) for o in ours]
+        changes += [(o.start_ms + o.length_ms, -1, o.node) for o in ours]
+        changes.sort(reverse=True)
+        self._set_up()
+        while arrivals or self._lives:
+            times = (
+                jobs[arrivals[-1]].submit_ms if arrivals else None,
+                self._ends[0][0] if self._ends else None,
+                changes[-1][0] if changes else None,
+                self._planner.next_wake_ms,
+            )
+            now_ms = min((at_ms for at_ms in times if at_ms is not None), default=None)
+            if now_ms is None:
+                break
+            draft = Draft(self._state, now_ms)
+            self._end_jobs(draft)
+            while changes and changes[-1][0] <= now_ms:
+                self._change_health(draft, *changes.pop()[1:])
+            while arrivals and jobs[arrivals[-1]].submit_ms <= now_ms:
+                number = arrivals.pop()
+                self._submit(draft, jobs[number], outcomes[number])
+            self._settle(draft)
+        for gang_id, life in self._lives.items():
+            life.outcome.why_never = explain(self._state, gang_id, self._state.now_ms).message
+        return outcomes
+
+    def _set_up(self) -> None:
+        draft = Draft(self._state, 0)
+        intake.observe_config(draft, self._cluster.config)
+        for node in self._cluster.nodes:
+            intake.observe_node(draft, node)
+        draft.keep()
+
+    def _submit(self, draft: Draft, job: Job, outcome: Outcome) -> None:
+        spec = self._described(job)
+        if objection := over_quota(self._state, spec):
+            outcome.why_never = objection
+            self._left += 1
+            return
+        self._lives[job.id] = _Life(job, outcome)
+        draft.emit(e.GangArrived(draft.now_ms, job.id, spec))
+
+    def _described(self, job: Job) -> GangSpec:
+        spec = self._gangs.spec(job)
+        # Under quotas, a pinned cell's GPUs are a part of the count like any others.
+        return replace(spec, pinned_cell="") if spec.pinned_cell and self._cluster.packing else spec
+
+    def _end_jobs(self, draft: Draft) -> None:
+        while self._ends and self._ends[0][0] <= draft.now_ms:
+            due_ms, _, gang_id = heapq.heappop(self._ends)
+            life = self._lives.get(gang_id)
+            if life and life.due_ms == due_ms:
+                self._close_stint(life, due_ms)
+                life.outcome.end_ms = due_ms
+                life.outcome.timed_out = _work_left(life) > 0
+                self._remove(draft, gang_id)
+
+    def _remove(self, draft: Draft, gang_id: str) -> None:
+        del self._lives[gang_id]
+        intake.end_gang(draft, gang_id)
+        self._left += 1
+
+    def _change_health(self, draft: Draft, step: int, node: str) -> None:
+        """A gang that loses a member of its minimum starts again, from its place in the queue."""
+        state, now_ms = self._state, draft.now_ms
+        self._outages[node] += step
+        intake.observe_node(draft, replace(self._nodes[node], ready=not self._outages[node]))
+        if not self._outages[node]:
+            return
+        for key in sorted(state.machines[node].slots):
+            slot = state.slots.get(key)
+            if slot is None or slot.standby:
+                continue
+            if slot.extra:
+                place = (slot.gang, slot.set_name, slot.rank)
+                draft.emit(e.SlotReleased(now_ms, *place, Cause.NODE_LOST))
+            else:
+                draft.emit(e.GangReleased(now_ms, slot.gang, Cause.NODE_LOST))
+
+    def _settle(self, draft: Draft) -> None:
+        """Decide until nothing changes."""
+        read, more = 0, True
+        while more:
+            more = self._planner.decide(draft)
+            events, read = draft.events[read:], len(draft.events)
+            for event in events:
+                self._follow(draft, event)
+            more |= read < len(draft.events)
+        draft.keep()
+        if self._after_round:
+            self._after_round(self._state, self._left)
+        self._left = 0
+
+    def _follow(self, draft: Draft, event: e.Event) -> None:
+        if isinstance(event, e.GangWaited):
+            if event.wait and event.wait.reason in NOT_TRIED and event.gang in self._lives:
+                self._lives[event.gang].outcome.why_never = event.wait.message
+                self._remove(draft, event.gang)
+        elif isinstance(event, _RESIZES) and (life := self._lives.get(event.gang)):
+            if isinstance(event, e.GangReleased):
+                self._interrupt(life, draft.now_ms, event.cause)
+            else:
+                self._resume(life, draft.now_ms)
+
+    def _interrupt(self, life: _Life, now_ms: int, cause: Cause) -> None:
+        outcome = life.outcome
+        ran = outcome.start_ms is not None and outcome.start_ms < now_ms
+        self._close_stint(life, now_ms)
+        kept = 0
+        if self._checkpoint_ms is not None:
+            interval = self._checkpoint_ms * life.job.gpus
+            kept = life.work_done - life.work_done % interval if interval else life.work_done
+        outcome.lost_gpu_ms += life.work_done - kept
+        life.work_kept, life.work_done = life.work_kept + kept, 0
+        outcome.start_ms = life.due_ms = None
+        if cause is Cause.NODE_LOST:
+            outcome.node_failures += 1
+        elif ran:
+            outcome.preempted_ms += (now_ms,)
+
+    def _resume(self, life: _Life, now_ms: int) -> None:
+        """Carry on with the slots that the gang has now, and work out when it will end."""
+        job, outcome = life.job, life.outcome
+        gang, members = self._state.gangs[job.id], self._state.members[job.id]
+        if gang.run is None:  # it lost them again within the round
+            return
+        self._close_stint(life, now_ms)
+        life.places = tuple((slot.node, slot.gpus) for slot in members.slots.values())
+        if outcome.start_ms is None:
+            outcome.start_ms, outcome.borrowed = now_ms, gang.run.borrowed
+        life.due_ms = now_ms + max(0, -(-_work_left(life) // members.gpus))
+        if job.max_runtime_seconds is not None:
+            life.due_ms = min(life.due_ms, outcome.start_ms + job.max_runtime_seconds * 1000)
+        heapq.heappush(self._ends, (life.due_ms, gang.order, job.id))
+
+    @staticmethod
+    def _close_stint(life: _Life, now_ms: int) -> None:
+        if life.places and (now_ms > life.since_ms or now_ms == life.due_ms):
+            life.outcome.stints.append(Stint(life.since_ms, now_ms, life.places))
+            life.work_done += (now_ms - life.since_ms) * sum(len(gpus) for _, gpus in life.places)
+        life.since_ms, life.places = now_ms, ()
+
+
+def _work_left(life: _Life) -> int:
+    return life.job.duration_ms * life.job.gpus - life.work_kept - life.work_done

@@ -1,0 +1,1 @@
+"""The sources of jobs. Each gives a `Trace`."""

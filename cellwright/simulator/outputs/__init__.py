@@ -1,0 +1,1 @@
+"""The forms of a result: terminal, JSON, CSV and HTML."""

@@ -1,0 +1,110 @@
+"""Jobs as every input gives them, and the gangs that they become under one config."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from controlplane.config.model import Config
+from controlplane.config.shares import gpus_by_team
+from controlplane.gangs import GangSpec, Group, PodSet
+from controlplane.levels import Level
+from controlplane.shapes import PodShape
+
+MAX_JOBS = 5_000_000
+
+
+class TraceError(Exception):
+    """The input cannot be simulated, for a reason that its author can mend."""
+
+
+class Job(NamedTuple):
+    id: str
+    team: str
+    submit_ms: int
+    duration_ms: int  # at its smallest size
+    gpus: int  # in all, at its smallest size
+    user: str = ""
+    level: Level = Level.NORMAL
+    priority: int = 0
+    opportunistic: bool = False
+    sku: str = ""
+    pods: int | None = None
+    max_gpus: int | None = None
+    max_runtime_seconds: int | None = None
+    logged: GangSpec | None = None  # from an event log, which knows the gang's whole shape
+
+    @property
+    def runtime_ms(self) -> int:
+        """How long it runs undisturbed: the product stops a job at its declared runtime."""
+        limit = self.max_runtime_seconds
+        return self.duration_ms if limit is None else min(self.duration_ms, limit * 1000)
+
+
+@dataclass(slots=True)
+class Trace:
+    jobs: list[Job]
+    notes: list[str] = field(default_factory=list)  # what was left out or assumed
+
+
+def with_load(jobs: list[Job], load: float) -> list[Job]:
+    """The same jobs, arriving `load` times as fast."""
+    if load == 1:
+        return jobs
+    first_ms = min(job.submit_ms for job in jobs)
+    return [j._replace(submit_ms=first_ms + round((j.submit_ms - first_ms) / load)) for j in jobs]
+
+
+class GangMaker:
+    """Describes a job to the core. The job's duration is no part of that."""
+
+    def __init__(self, config: Config) -> None:
+        self._chains = {chain.name: chain for chain in config.chains}
+        self._shares = gpus_by_team(config)
+        self._roots: dict[tuple[object, ...], Group] = {}
+
+    def spec(self, job: Job) -> GangSpec:
+        if job.logged:
+            return job.logged
+        key = (job.team, job.gpus, job.sku, job.pods, job.max_gpus, job.opportunistic)
+        if key not in self._roots:
+            self._roots[key] = self._root(job)
+        return GangSpec(
+            job.id,
+            job.team,
+            self._roots[key],
+            source="trace",
+            user=job.user,
+            level=job.level,
+            priority=job.priority,
+            opportunistic=job.opportunistic,
+            max_runtime_seconds=job.max_runtime_seconds,
+            managed=True,
+        )
+
+    def _root(self, job: Job) -> Group:
+        if job.pods:
+            size, larger = divmod(job.gpus, job.pods)
+            pods = Counter({size + 1: larger, size: job.pods - larger})
+        else:
+            node_size = self._node_size(job)
+            nodes, rest = divmod(job.gpus, node_size)
+            pods = Counter({node_size: nodes, rest: 1 if rest else 0})
+        spare_gpus, sets = (job.max_gpus or job.gpus) - job.gpus, []
+        for size, count in sorted((+pods).items(), reverse=True):
+            more, spare_gpus = divmod(spare_gpus, size)
+            sets.append(PodSet(f"{size}-gpus", count, count + more, PodShape(size, job.sku)))
+        return Group(tuple(sets))
+
+    def _node_size(self, job: Job) -> int:
+        """That of the largest nodes that the job could have, where its team has enough GPUs."""
+        share = self._shares.get(job.team, Counter())
+        options = [
+            (
+                not job.sku or job.sku in chain.types,
+                job.opportunistic or share[name] >= job.gpus,
+                share[name] > 0,
+                chain.sizes[chain.node_tier],
+            )
+            for name, chain in self._chains.items()
+        ]
+        return max(options)[-1] if options else job.gpus
