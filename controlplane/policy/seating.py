@@ -119,6 +119,12 @@ def _fits(state: State, slot: Slot, pod: Pod) -> bool:
     return not (peers.concerns(member) and peers.misfit(member, machine))
 
 
+def move(draft: Draft, gang: Gang, slot: Slot) -> bool:
+    """Give an unbound pod another place beside the rest of its gang, if there is one."""
+    member = member_for(draft.state.pods[slot.pod], slot.rank)
+    return _claim(draft, gang, [member], instead_of=slot) is None
+
+
 def _claim(
     draft: Draft, gang: Gang, members: list[Member], instead_of: Slot | None = None
 ) -> Wait | None:

@@ -7,6 +7,7 @@ from controlplane.effects import is_started, may_bind
 from controlplane.events import GangReleased, GangStarted, SlotReleased, SlotsCleared
 from controlplane.fit.selectors import admits
 from controlplane.placement.demand import gpus_of
+from controlplane.policy.seating import move
 from controlplane.policy.words import count_of, listed
 from controlplane.reasons import Cause, Reason, Wait
 from controlplane.records import Gang, Pod, Slot
@@ -88,6 +89,8 @@ def drop_misfits(draft: Draft, gang: Gang) -> None:
     seated = state.members[gang.id].seated
     unbound = [slot for uid, slot in seated.items() if not state.pods[uid].info.node]
     misfits = sorted((slot for slot in unbound if _is_outgrown(state, slot)), key=lambda s: s.key)
+    if gang.spec.managed:  # its pods would be made anew, and could meet the same fate for ever
+        misfits = [slot for slot in misfits if not move(draft, gang, slot)]
     if misfits and len(unbound) == len(seated):
         draft.emit(GangReleased(draft.now_ms, gang.id, Cause.CONFLICT))
         return

@@ -117,7 +117,7 @@ async def test_a_gang_waits_whole_for_a_slow_volume_and_moves_after_a_failed_one
 
 async def test_the_only_node_is_tried_again_and_provisioning_may_outlast_the_hold(kube, serve):
     objects = claims.storage_class("zonal", zones=["a"]), volume_claim("data", "zonal")
-    await start(kube, serve, *objects, pod("train", 8, volumes=mounts("data")), holdSeconds=1)
+    await start(kube, serve, *objects, pod("train", 8, volumes=mounts("data")), holdSeconds=2)
     assert await selected_nodes(kube, 1) == {"data": "r0-n0"}
     failure = {"metadata": {"annotations": {SELECTED_NODE: None}}}
     await kube.patch("PersistentVolumeClaim", "data", failure)

@@ -11,7 +11,6 @@ from workers.watchers.reader import CacheReader
 from workers.watchers.seams import PodProblem
 
 RETRY_NODE_MS = 5000  # how long the nodes where provisioning failed are avoided
-MAX_TRIED_NODES = 32
 
 # With this, the volume controller frees the volume again if the claim is bound elsewhere.
 _BOUND_BY_CONTROLLER = {"pv.kubernetes.io/bound-by-controller": "yes"}
@@ -105,6 +104,6 @@ class VolumeBinder:
         await self._context.patch(VOLUMES, volume, patch)
 
     async def _select(self, node: NodeInfo, claim: Claim) -> None:
-        tried = ",".join((*claim.failed_nodes, node.name)[-MAX_TRIED_NODES:])
+        tried = ",".join((*claim.failed_nodes, node.name))
         annotations = {SELECTED_NODE: node.name, TRIED_NODES: tried}
         await self._context.patch(CLAIMS, claim, {"metadata": {"annotations": annotations}})

@@ -18,6 +18,7 @@ from workers.watchers.seams import PodProblem
 from workers.watchers.shapes import by_name, label_selector, node_rule
 
 ANYWHERE = by_name("NotIn", ())
+MAX_FAILURES = 8  # in a row, so that a broken provisioner cannot keep a gang's cells held
 
 # Each label that confines a volume, and the newer one by which a node may answer it.
 _ZONE_LABELS = {
@@ -95,7 +96,7 @@ def _serves(volume: Volume, claim: Claim) -> bool:
 def provisioning_terms(claim: Claim, reader: Reader) -> tuple[NodeTerm, ...]:
     """Where a new volume can be made for the claim."""
     storage_class = reader.get(CLASSES, "", claim.class_name)
-    if not (storage_class and storage_class.provisions):
+    if not (storage_class and storage_class.provisions and len(claim.failed_nodes) < MAX_FAILURES):
         return ()
     terms: tuple[NodeTerm, ...] = (by_name("NotIn", claim.failed_nodes),)
     if storage_class.allowed_topologies:
@@ -129,6 +130,9 @@ def rules_for_unbound(claims: Sequence[Claim], reader: Reader) -> Iterator[NodeR
             # A volume for many nodes is made near one of its pods; the others need not follow.
             if _SHARED_MODES.isdisjoint(claim.spec.access_modes):
                 yield _rule([by_name("In", (claim.selected_node,))], source)
+            continue
+        if len(claim.failed_nodes) >= MAX_FAILURES:
+            yield _rule([], f"{source}, whose provisioning keeps failing")
             continue
         volumes = reader.all(VOLUMES)
         if promised := promised_volume(claim, volumes):

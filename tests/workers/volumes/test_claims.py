@@ -67,8 +67,9 @@ def test_a_volume_that_names_the_claim_is_the_only_choice():
         ({SELECTED_NODE: "b", TRIED_NODES: "a,b"}, "ReadWriteOnce", "b"),
         ({SELECTED_NODE: "b"}, "ReadWriteMany", "abc"),
         ({TRIED_NODES: "a,b"}, "ReadWriteOnce", "c"),
+        ({TRIED_NODES: "d,e,f,g,h,i,j,k"}, "ReadWriteOnce", ""),
     ],
-    ids=["under way", "under way for many nodes", "failed"],
+    ids=["under way", "under way for many nodes", "failed", "failed too often"],
 )
 def test_provisioning_narrows_the_nodes(annotations, mode, nodes):
     claim = amended(volume_claim("data", "fast", mode=mode), annotations=annotations)

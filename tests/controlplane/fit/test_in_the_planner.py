@@ -1,0 +1,60 @@
+"""What the planner does when fit and cells disagree, or a pod's needs change before its bind."""
+
+from functools import partial
+
+import pytest
+from msgspec.structs import replace
+
+from controlplane import intake
+from controlplane.config.model import Delivery
+from controlplane.gangs import Group, PodInfo, PodReport, PodSet
+from controlplane.shapes import NodeRule, NodeTerm, PodShape, Requirement
+from tests.controlplane.clusters import cluster
+from tests.controlplane.driver import Driver, decisions, spec_of
+
+PLUGIN = PodShape(1, delivery=Delivery.DEVICE_PLUGIN, requests=(("nvidia.com/gpu", 1),))
+
+
+def off(*nodes):
+    elsewhere = NodeTerm(fields=(Requirement("metadata.name", "NotIn", nodes),))
+    return PodShape(8, node_rules=(NodeRule((elsewhere,), "volume claim data", from_claim=True),))
+
+
+@pytest.mark.parametrize(
+    ("opportunistic", "expected"), [(False, []), (True, ["evict first", "hold second"])]
+)
+def test_only_a_borrower_makes_way_for_a_pod_that_gets_gpus_another_way(opportunistic, expected):
+    core = Driver(cluster({"a": {"QUAD": 1}, "b": {"QUAD": 1}}, nodes=1))
+    core.set_node("r0-n0", allocatable={"nvidia.com/gpu": 8})
+    core.submit("first", "a", [1], opportunistic=opportunistic)
+    second = replace(spec_of("second", "b", [1]), root=Group((PodSet("1", 1, 1, PLUGIN),)))
+    assert decisions(core.submit_spec(second)) == expected
+    core.finish("first")
+    assert core.runs("second")
+
+
+def test_a_gpu_that_the_slices_leave_out_or_another_has_claimed_is_not_given():
+    core = Driver(cluster({"a": 1}, nodes=1))
+    core.set_node("r0-n0", published_gpus=(0, 1, 2, 3, 4, 5), claimed_gpus=(0,))
+    core.submit("five", "a", [5])
+    assert core.slots("five")[0].gpus == (1, 2, 3, 4, 5)
+    assert decisions(core.submit("one", "a", [1])) == []
+
+
+def test_a_jobs_pod_follows_its_volume_without_being_made_again():
+    core = Driver(cluster({"a": 3}, nodes=3))
+    core.refused.add("train")
+    core.submit("train", "a", [8, 8], job=True)
+    spec = core.gang("train").spec
+    for rank in (0, 1):
+        pod = PodInfo(f"u{rank}", "default", f"train-{rank}", PodShape(8), set_name="8", rank=rank)
+        report = core.pods[pod.uid] = PodReport(pod, spec)
+        core.round(partial(intake.observe_pod, report=report))
+    stays, moves = core.slots("train")
+    assert decisions(core.change_pod("train-1", shape=off(moves.node))) == ["grant train"]
+    assert core.slots("train")[0] == stays
+    assert core.slots("train")[1].pod == moves.pod
+    assert moves.node not in core.where("train")
+
+    nowhere = off(*core.nodes)
+    assert decisions(core.change_pod("train-1", shape=nowhere))[0] == "release train"
