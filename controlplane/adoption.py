@@ -92,8 +92,11 @@ def _slots_from(state: State, gang: Gang, pod: Pod, seats: Sequence[Seat]) -> li
 def _is_free(state: State, seat: Seat) -> bool:
     """Bind info is written once, so another member's place in it may have been given away."""
     machine = state.machines.get(seat.node)
-    tenants = [*machine.slots.values(), *machine.pods.values()] if machine else []
-    return all(set(seat.gpus).isdisjoint(tenant.gpus) for tenant in tenants)
+    if machine is None:
+        return True
+    taken = [slot.gpus for slot in machine.slots.values()]
+    taken += [pod.gpus for pod in machine.pods.values()]
+    return all(map(set(seat.gpus).isdisjoint, taken))
 
 
 def _in_own_cells(state: State, gang: Gang, slots: list[Slot]) -> list[Slot] | None:

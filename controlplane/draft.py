@@ -12,7 +12,7 @@ Mark = tuple[int, int, int, int]
 
 
 class Draft:
-    """Folds events at once, until `rollback` or `keep`. Nobody else may read the state meanwhile."""
+    """Folds events at once, until `rollback` or `keep`. Nobody else may read the state then."""
 
     def __init__(self, state: State, now_ms: int) -> None:
         self.state = state

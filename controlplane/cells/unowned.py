@@ -25,6 +25,7 @@ class Unowned:
             for tier, size in enumerate(chain.sizes)
             if chain.owned[tier] or size <= _LARGEST_TRACKED_NODES * chain.node_size
         )
+        self.slack = list(chain.slack)  # as of the last refresh, like the index itself
         self._lost: Counter[Cell] = Counter()  # for cells above the node
         self._lent: Counter[Cell] = Counter()
         self._damaged = [0] * len(chain.sizes)  # cells with a lost GPU, from the node's tier up
@@ -87,7 +88,7 @@ class Unowned:
         Healthy comes first. Then come those that spare a healthy larger cell which its owner may
         need, idle ones, those in a damaged parent, and those that split the least.
         """
-        slack = self._chain.slack
+        slack = self.slack
         return heapq.merge(
             *(
                 self._offers_in(entries, key, self._harms(tier, key))
@@ -104,6 +105,6 @@ class Unowned:
     def _harms(self, tier: int, key: _Key) -> bool:
         chain, (split, healthy) = self._chain, key
         return healthy and any(
-            any(chain.owned[t:]) and chain.slack[t] <= self._damaged[max(t, chain.node_tier)]
+            any(chain.owned[t:]) and self.slack[t] <= self._damaged[max(t, chain.node_tier)]
             for t in range(tier + 1, split + 1)
         )

@@ -21,7 +21,7 @@ class Holds:
         self.new_root_gpus = 0
 
     def take(self, spec: GangSpec, slots: Iterable[Slot]) -> list[Slot] | None:
-        """The slots with their cells, if all fit safely. A slot keeps the cell it names if it can."""
+        """The slots with their cells, if all fit safely. Each keeps the one it names if it can."""
         if spec.team not in self._cells.team_pools:
             return None
         start, kept = len(self._held), []

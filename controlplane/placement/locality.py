@@ -1,8 +1,9 @@
 """Keeps a gang of several nodes in one rack where that costs nothing."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from itertools import chain as joined
 from itertools import islice
+from operator import le
 
 from controlplane.cells.chain import Cell, Chain
 from controlplane.cells.pools import Unit
@@ -32,10 +33,12 @@ def draw_together(search: Search, picks: list[Pick]) -> list[Pick]:
         only = _fair_game(shelf, units, tier)
         if chain.sizes[tier] < gpus or only is None:
             continue
+        # A team that owns such cells gets one whoever has borrowed it. Others take what is idle.
+        limit = _cost(picks)[:1] if shelf.pool and max(shelf.pool.quota) >= tier else _cost(picks)
         for cell in _domains(shelf, size, tier, only):
             scope = Scope(chain, cell)
             closer = search.run(scope, only=only) if search.has_gpus(scope, gpus) else None
-            if closer and all(a <= b for a, b in zip(_cost(closer), _cost(picks), strict=True)):
+            if closer and all(map(le, _cost(closer), limit)):
                 return closer
     return picks
 
@@ -47,7 +50,7 @@ def _fair_game(shelf: Shelf, units: list[Unit], tier: int) -> Callable[[Unit], b
         return lambda unit: chain.is_whole((chain.node_tier, unit.host.index))
     if max(pool.quota) >= tier:
         return lambda unit: unit.cell is not None and unit.cell[0] >= tier
-    bound = set(pool_cells(chain, units))
+    bound = any(unit.cell in chain.roots for unit in units)
     tiers = {unit.cell[0] for unit in units if unit.cell}
     if bound or len(tiers) > 1:
         return None
@@ -55,10 +58,6 @@ def _fair_game(shelf: Shelf, units: list[Unit], tier: int) -> Callable[[Unit], b
     return lambda unit: (
         unit.cell is not None and unit.cell[0] in tiers and _is_empty(chain, unit.cell)
     )
-
-
-def pool_cells(chain: Chain, units: list[Unit]) -> Iterator[Cell]:
-    return (unit.cell for unit in units if unit.cell and unit.cell in chain.roots)
 
 
 def _is_empty(chain: Chain, cell: Cell) -> bool:
@@ -80,4 +79,4 @@ def _cost(picks: list[Pick]) -> tuple[int, int, int]:
         for pick in picks
         if pick.binds and pick.pool and pick.unit and pick.unit.cell
     ]
-    return (lent_gpus(picks), sum(offer[0] for offer in offers), any(offer[1] for offer in offers))
+    return (sum(offer[0] for offer in offers), lent_gpus(picks), any(offer[1] for offer in offers))

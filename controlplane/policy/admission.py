@@ -24,6 +24,7 @@ from controlplane.records import Gang, Pod
 from controlplane.shapes import NodeInfo, PodShape
 from controlplane.state import State
 
+_MOST_COUNTED = 32
 _MOST_VERDICTS = 4096
 # For each config's cells: an empty, healthy copy, and what was found to fit there.
 _empty_clusters: WeakKeyDictionary[Cells, tuple[State, dict[Hashable, bool]]] = WeakKeyDictionary()
@@ -130,8 +131,9 @@ def _minimum(state: State, gang: Gang) -> list[Member] | Wait:
         message = f"{len(gated)} of the {count_of(needed, 'pod')} needed {verb} gated by {gates}"
         return Wait(Reason.GATED, message)
     if absent or gated:
-        there = needed - absent - len(gated)
-        return Wait(Reason.MISSING_PODS, f"only {there} of the {needed} pods needed are there")
+        # Each new count is logged and written to every pod, which a large gang cannot afford.
+        there = f"only {needed - absent - len(gated)}" if needed <= _MOST_COUNTED else "not all"
+        return Wait(Reason.MISSING_PODS, f"{there} of the {needed} pods needed are there")
     if not any(member.pod for member in members):
         return _first_extra(gang, pending, members)
     return members

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from controlplane.cells.chain import Chain
 from controlplane.cells.pools import Pool, Supply
 from controlplane.placement.demand import Demand, Source, total_gpus
 from controlplane.policy import queue
@@ -63,6 +64,8 @@ class Diagnosis:
         state, gang = self._state, self._demand.gang
         if self._refusal.limit:
             return Wait(self.reason, self._refusal.limit)
+        if self._shortage is None and self._demand.gpu_needs:
+            return Wait(Reason.NEVER_FITS, f"needs a kind of GPU that {gang.spec.team} has not got")
         need = describe_need(self._demand, self._shortage.source if self._shortage else {})
         parts = [f"needs {need}", *self._causes()]
         ahead = queue.position(state, gang, now_ms) if gang.queued else 0
@@ -82,11 +85,7 @@ class Diagnosis:
             return [self._misfits()]
         causes = [self._room(short)]
         if self.reason is Reason.BAD_HARDWARE:
-            chain = short.supply.chain
-            damaged = sum(1 for host in chain.hosts if host.lost)
-            lost = f"{short.lost} of its GPUs are unusable, and " if short.lost else ""
-            where = f"{count_of(damaged, 'node')} of {chain.name}"
-            causes.append(f"bad hardware is in the way: {lost}{where} down or damaged")
+            causes += _damage(short.supply.chain)
         elif self.reason is Reason.FRAGMENTED and refusal.preemptible_gpus:
             gpus = count_of(refusal.preemptible_gpus, "GPU")
             causes.append(f"it could preempt {gpus}, but they are too scattered for its shape")
@@ -122,6 +121,17 @@ class Diagnosis:
         commonest = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:_MOST_MISFITS]
         reasons = ", ".join(f"{text} ({count_of(nodes, 'node')})" for text, nodes in commonest)
         return f"no node that it could use will take it: {reasons or 'there is none'}"
+
+
+def _damage(chain: Chain) -> list[str]:
+    causes = []
+    if damaged := sum(1 for host in chain.hosts if host.bad):
+        where = f"{count_of(damaged, 'node')} of {chain.name}"
+        causes.append(f"bad hardware is in the way: {where} down, cordoned or damaged")
+    if taken := sum((host.lost & ~host.bad).bit_count() for host in chain.hosts):
+        gpus = count_of(taken, "GPU")
+        causes.append(f"pods that are not Cellwright's, or that will not stop, hold {gpus}")
+    return causes
 
 
 def _closest(demand: Demand, sources: list[Source]) -> _Shortage | None:

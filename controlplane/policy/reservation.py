@@ -94,6 +94,7 @@ def declared_end_ms(gang: Gang, now_ms: int) -> int | None:
 
 def _in_order_of_leaving(state: State, head: Gang, now_ms: int) -> list[Victim]:
     victims = list(team_extras(state, head.spec.team))
+    fair_share = state.policy(head.spec.team).fair_share
     for _, gang_id in state.rosters[head.spec.team].running:
         gang = state.gangs[gang_id]
         assert gang.run
@@ -102,7 +103,9 @@ def _in_order_of_leaving(state: State, head: Gang, now_ms: int) -> list[Victim]:
         # after the head arrived: waiting for these could go on for ever.
         service = end is None and gang.spec.level is Level.PRODUCTION
         late = end is None and gang.run.placed_ms > head.arrived_ms
-        rank = (YIELDING,) if gang.run.yields else (WHOLE, end or _NEVER, service, late)
+        # A user who is owed more cannot get it by waiting for their own jobs.
+        own = fair_share and gang.spec.user == head.spec.user and not service
+        rank = (YIELDING,) if gang.run.yields else (WHOLE, service, own, end or _NEVER, late)
         victims.append(Victim(gang, owned_slots(state, gang), rank, 1000))
     return victims
 

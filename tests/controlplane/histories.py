@@ -1,0 +1,210 @@
+"""Seeded random histories. `python -m tests.controlplane.histories 10000` plays many."""
+
+import sys
+from random import Random
+
+from controlplane.config.problems import ConfigError
+from controlplane.draft import Draft
+from controlplane.effects import Bind, Evict, effect_for
+from controlplane.levels import Level
+from controlplane.planner import Planner
+from controlplane.policy.explain import explain
+from controlplane.policy.forecast import dry_run, estimates
+from tests.controlplane.clusters import cluster
+from tests.controlplane.driver import Driver, decisions, replay, spec_of
+
+TEAMS = ("a", "b", "c")
+STEPS = 50
+
+
+def random_shares(rng, racks, nodes):
+    """Hands out nearly all of the hardware, in cells of every size."""
+    teams = {name: {} for name in TEAMS}
+    left = racks
+    for kind, children in (("RACK", nodes), ("NODE", 2), ("QUAD", 2), ("PAIR", 2)):
+        given = rng.randint(0, left) if kind != "NODE" else rng.randint(left // 2, left)
+        for _ in range(min(given, left - 1) if kind == "RACK" else given):
+            cells = teams[rng.choice(TEAMS)]
+            cells[kind] = cells.get(kind, 0) + 1
+            left -= 1
+        left *= children
+    return teams
+
+
+def random_config(rng):
+    while True:
+        racks, nodes, v100 = rng.randint(1, 3), rng.randint(2, 3), rng.randint(0, 1)
+        teams = random_shares(rng, racks, nodes)
+        if v100:
+            teams["a"]["V-NODE"] = 1
+        if rng.random() < 0.2:
+            del teams["c"]
+        settings = {
+            key: True
+            for key in ("fairShare", "burst", "backfillPreemptible")
+            if rng.random() < 0.25
+        }
+        settings |= {"minRuntimeSeconds": rng.choice((0, 0, 40)), "freezingWindowSeconds": 30}
+        settings["maxWaitSeconds"] = rng.choice((100, 86_400))
+        pinned = {"r0-n0": "b"} if rng.random() < 0.3 else None
+        try:
+            return cluster(teams, racks, nodes, v100, pinned, **settings)
+        except ConfigError:  # the pinned node left too little
+            continue
+
+
+def random_spec(rng, name):
+    sizes = (1, 1, 2, 3, 4, 4, 6, 8, 8)
+    pods = [rng.choice(sizes)] * rng.choice((1, 1, 1, 2, 2, 3))
+    fields = {"user": rng.choice("uv"), "job": rng.random() < 0.3}
+    for odds, more in (
+        (0.2, {"opportunistic": True}),
+        (0.5, {"priority": rng.randint(0, 3)}),
+        (0.2, {"level": rng.choice(list(Level))}),
+        (0.15, {"lazy_preemption": True}),
+        (0.15, {"within": rng.choice(("RACK", "NODE", "QUAD"))}),
+        (0.2, {"cpu": rng.choice((5, 30, 60))}),
+        (0.3, {"max_runtime_seconds": rng.randint(10, 200)}),
+        (0.05, {"pinned_cell": "r0-n0"}),
+        (0.05, {"may_preempt": False}),
+    ):
+        if rng.random() < odds:
+            fields |= more
+    if rng.random() < 0.2:
+        pods += [rng.choice((0, *sizes)) for _ in range(rng.randint(1, 2))]
+    elif rng.random() < 0.25:
+        fields["most"] = len(pods) + rng.randint(1, 4)
+    elif rng.random() < 0.1:
+        pods, fields["cell"] = [1] * len(pods), rng.choice(("PAIR", "QUAD", "V100"))
+    return spec_of(name, rng.choice(TEAMS), pods, **fields)
+
+
+class History:
+    def __init__(self, seed):
+        self.rng = Random(seed)
+        self.core = Driver(random_config(self.rng))
+        self.specs = {}
+        self.backups = [0]
+
+    def play(self):
+        moves = {
+            self.submit: 30,
+            self.finish: 12,
+            self.core.drain: 12,
+            self.replace_pod: 8,
+            self.break_node: 6,
+            self.repair_node: 6,
+            self.wait: 8,
+            self.ask: 3,
+            self.reconfigure: 2,
+            self.refuse_binds: 1,
+            self.core.restart: 2,
+            self.restore: 2,
+        }
+        for _ in range(STEPS):
+            self.core.now_ms += self.rng.randint(0, 3000)
+            self.core.round()
+            self.rng.choices(list(moves), list(moves.values()))[0]()
+            self.backups.append(len(self.core.log))
+            self.check_nothing_is_owed()
+            if self.rng.random() < 0.2:
+                self.check_nothing_was_missed()
+        assert replay(self.core.log).hash() == self.core.state.hash()
+        self.check_everything_is_given_back()
+
+    def submit(self):
+        spec = random_spec(self.rng, f"g{len(self.specs)}")
+        self.specs[spec.name] = spec
+        pods = sum(each.maximum for each in spec.root.all_sets())
+        self.core.submit_spec(spec, only=range(self.rng.choice((1, pods, pods, pods))))
+
+    def finish(self):
+        if names := sorted(self.core.state.named):
+            self.core.finish(self.rng.choice(names))
+
+    def replace_pod(self):
+        if self.core.pods:
+            report = self.core.pods[self.rng.choice(sorted(self.core.pods))]
+            self.core.finish(report.pod.uid)
+            self.core.submit_spec(report.gang, only=[int(report.pod.name.split("-")[1])])
+
+    def break_node(self):
+        name = self.rng.choice(sorted(self.core.nodes))
+        gpus = tuple(sorted(self.rng.sample(range(4), self.rng.randint(1, 2))))
+        faults = ({"ready": False}, {"cordoned": True}, {"bad_gpus": gpus})
+        if self.rng.random() < 0.1 and len(self.core.nodes) > 1:
+            self.core.delete_node(name)
+        else:
+            self.core.set_node(name, **self.rng.choice(faults))
+
+    def repair_node(self):
+        name = self.rng.choice(sorted(self.core.state.cells.hosts))
+        self.core.set_node(name, ready=True, cordoned=False, bad_gpus=())
+
+    def wait(self):
+        self.core.wait(self.rng.choice((5, 40, 100)))
+
+    def ask(self):
+        """Questions change nothing."""
+        state, now = self.core.state, self.core.now_ms
+        before = state.hash()
+        dry_run(state, random_spec(self.rng, "maybe"), now)
+        for team in sorted(state.rosters):
+            estimates(state, team, now)
+        for gang_id in sorted(state.gangs):
+            assert explain(state, gang_id, now).message
+        assert state.hash() == before
+
+    def reconfigure(self):
+        self.core.reconfigure(random_config(self.rng))
+
+    def refuse_binds(self):
+        self.core.refused = set() if self.core.refused else {f"g{len(self.specs)}"}
+        self.core.retry_effects()
+
+    def restore(self):
+        kept = self.rng.choice((0, self.rng.choice(self.backups)))
+        self.backups = [length for length in self.backups if length <= kept]
+        self.core.restart(keep_events=kept)
+
+    def check_nothing_is_owed(self):
+        """Each pod is bound, on its way out, or told why it waits."""
+        state = self.core.state
+        for uid, pod in state.pods.items():
+            effect = effect_for(state, uid)
+            assert not isinstance(effect, Evict), uid
+            assert not isinstance(effect, Bind) or effect.gang.spec.name in self.core.refused, uid
+            assert effect or pod.info.node, f"{uid} waits without a reason"
+
+    def check_nothing_was_missed(self):
+        """The planner tries a gang again only on cause. One that tries them all finds no more."""
+        self.core.round()
+        draft, planner = Draft(self.core.state, self.core.now_ms), Planner()
+        while planner.decide(draft):
+            pass
+        events = draft.rollback()
+        # Fair share reorders a queue as time passes, and time alone wakes nobody for that.
+        assert self.core.state.policy("a").fair_share or decisions(events) == [], events
+
+    def check_everything_is_given_back(self):
+        state = self.core.state
+        self.core.finish(*state.named, *self.core.pods.keys() - set(self._members()))
+        self.core.wait(100)  # a burst's own cells wait a while for its pods to return
+        state.cells.refresh()
+        assert not (state.gangs or state.pods or state.slots or state.rosters or state.sku_holdings)
+        for key, pool in state.cells.pools.items():
+            assert key[2] or (not pool.roots and pool.capacity(1) == pool.gpu_count)
+
+    def _members(self):
+        return (uid for name in self.core.state.named for uid in self.core.uids(name))
+
+
+if __name__ == "__main__":
+    first = int(sys.argv[2]) if len(sys.argv) > 2 else 0
+    for seed in range(first, first + int(sys.argv[1])):
+        try:
+            History(seed).play()
+        except Exception as error:
+            error.add_note(f"seed {seed}")
+            raise
+    print(f"{sys.argv[1]} histories held every invariant")

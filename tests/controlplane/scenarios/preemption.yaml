@@ -1,0 +1,98 @@
+- name: among the lowest priority, the least work is lost
+  cluster: {teams: {a: 3}, nodes: 3}
+  steps:
+    - {do: "submit many vc=a pods=4", expect: [place many]}
+    - {do: "submit small vc=a pods=4", expect: [place small]}
+    - {do: wait 100}
+    - {do: submit one vc=a pods=8, expect: [place one]}
+    - {do: wait 500}
+    - {do: submit fresh vc=a pods=8 priority=1, expect: [place fresh]}
+    - {do: dry-run high vc=a pods=8 priority=5, expect: [would evict one, would start]}
+    - {do: submit high vc=a pods=8 priority=5, expect: [evict one, hold high]}
+
+- name: a victim that need not go is spared
+  cluster: {teams: {a: 1}, nodes: 1}
+  steps:
+    - {do: submit tiny vc=a pods=1, expect: [place tiny]}
+    - {do: submit large vc=a pods=7 priority=1, expect: [place large]}
+    - {do: submit high vc=a pods=4 priority=5, expect: [evict large, hold high]}
+
+- name: a disruption budget turns the choice
+  cluster: {teams: {a: 2}}
+  steps:
+    - {do: submit old vc=a pods=8, expect: [place old]}
+    - {do: wait 100}
+    - {do: submit young vc=a pods=8, expect: [place young]}
+    - {do: pod young-0 protected}
+    - {do: submit high vc=a pods=8 priority=5, expect: [evict old, hold high]}
+
+- name: a hold survives a restart, and ends with its claimant
+  cluster: {teams: {a: 2}}
+  steps:
+    - {do: submit one vc=a pods=8, expect: [place one]}
+    - {do: submit two vc=a pods=8, expect: [place two]}
+    - {do: "submit high vc=a pods=8,8 priority=5", expect: [evict one, evict two, hold high]}
+    - {do: drain one}
+    - {do: restart}
+    - {do: submit next vc=a pods=8}
+    - {do: finish high, expect: [place next]}
+
+- name: a higher claim takes over a hold without a further eviction
+  cluster: {teams: {a: 1}, nodes: 1}
+  steps:
+    - {do: submit low vc=a pods=8, expect: [place low]}
+    - {do: submit mid vc=a pods=8 priority=1, expect: [evict low, hold mid]}
+    - {do: submit top vc=a pods=8 priority=2, expect: [evict mid, hold top]}
+    - {do: drain, expect: [start top]}
+    - {do: finish top, expect: [place mid]}
+
+- name: a lazy victim runs on where there is idle hardware
+  cluster: {teams: {a: 1, b: 1}}
+  steps:
+    - {do: submit lazy vc=a pods=8 lazy, expect: [place lazy]}
+    - {do: submit high vc=a pods=8 priority=5, expect: [demote lazy, place high]}
+    - {do: restart}
+    - {do: submit owner vc=b pods=8, expect: [evict lazy, hold owner]}
+
+- name: production is never a victim
+  cluster: {teams: {a: 1}, nodes: 1}
+  steps:
+    - {do: submit service vc=a pods=8 level=production, expect: [place service]}
+    - {do: submit urgent vc=a pods=8 level=production priority=1000}
+
+- name: a gang that may not preempt evicts not even a borrower
+  cluster: {teams: {a: 1}, nodes: 1}
+  steps:
+    - {do: submit sweep vc=a pods=8 opportunistic, expect: [lend sweep]}
+    - {do: submit polite vc=a pods=8 may_preempt=false}
+    - {do: finish sweep, expect: [place polite]}
+
+- name: a minimum runtime holds the claimant off until it is over
+  cluster: {teams: {a: 1}, nodes: 1, minRuntimeSeconds: 600}
+  steps:
+    - {do: submit low vc=a pods=8, expect: [place low]}
+    - {do: submit high vc=a pods=8 priority=5, why: {high: [NotEnoughGpus, still protected]}}
+    - {do: wait 599}
+    - {do: wait 1, expect: [evict low, hold high]}
+
+- name: a victim that never stops is gone around
+  cluster: {teams: {a: 2}}
+  steps:
+    - {do: submit other vc=a pods=8 priority=9, expect: [place other]}
+    - {do: submit stuck vc=a pods=8, expect: [place stuck]}
+    - {do: submit high vc=a pods=8 priority=5, expect: [evict stuck, hold high]}
+    - {do: wait 89}
+    - {do: wait 1, expect: [release high], why: {high: [BackingOff]}}
+    - {do: finish other}
+    - {do: wait 5, expect: [place high], at: {high: [r0-n0]}}
+
+- name: a gang whose binds are refused gives its cells to the next
+  cluster: {teams: {a: 1}, nodes: 1}
+  steps:
+    - {do: refuse-binds barred}
+    - {do: submit barred vc=a pods=8, expect: [place barred]}
+    - {do: submit next vc=a pods=8}
+    - {do: wait 60, expect: [release barred, place next]}
+    - {do: refuse-binds}
+    - {do: wait 5}
+    - {do: finish next, expect: [place barred]}

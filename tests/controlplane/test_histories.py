@@ -1,0 +1,38 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.controlplane.histories import History
+
+SEEDS_A_TEST = 25
+
+
+@pytest.mark.parametrize("first", range(0, 200, SEEDS_A_TEST))
+def test_random_histories_hold_every_invariant(first):
+    for seed in range(first, first + SEEDS_A_TEST):
+        try:
+            History(seed).play()
+        except Exception as error:
+            error.add_note(f"seed {seed}")
+            raise
+
+
+def test_decisions_do_not_depend_on_the_hash_seed():
+    script = (
+        "from controlplane.events import encode\n"
+        "from tests.controlplane.histories import History\n"
+        "for seed in range(8):\n"
+        "    history = History(seed)\n"
+        "    history.play()\n"
+        "    print(*map(encode, history.core.log), history.core.state.hash())\n"
+    )
+    outputs = {
+        subprocess.check_output(
+            [sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": seed}
+        )
+        for seed in ("1", "2")
+    }
+    assert len(outputs) == 1
+    assert b"GangPlaced" in outputs.pop()

@@ -1,0 +1,63 @@
+"""A team's jobs start when they would on a cluster that it had to itself."""
+
+from random import Random
+
+import pytest
+
+from tests.controlplane.clusters import cluster
+from tests.controlplane.driver import Driver
+from tests.controlplane.histories import TEAMS, random_shares
+
+
+def started(core, names):
+    return {name for name in names if core.runs(name)}
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_each_job_starts_exactly_when_it_would_on_a_private_copy(seed):
+    rng = Random(seed)
+    racks, nodes = rng.randint(2, 3), rng.randint(2, 3)
+    shares = random_shares(rng, racks, nodes)
+    shared = Driver(cluster(shares, racks, nodes))
+    private = {team: Driver(cluster({team: shares[team]}, racks, nodes), False) for team in TEAMS}
+    jobs = {team: [] for team in TEAMS}
+    for step in range(80):
+        team, move = rng.choice(TEAMS), rng.random()
+        both = (shared, private[team])
+        if move < 0.55:
+            pods = [rng.choice((1, 2, 3, 4, 8))] * rng.randint(1, 3)
+            pods += [rng.choice((1, 2, 6))] * (rng.random() < 0.2)
+            priority = rng.choice((0, 0, 0, 1))
+            jobs[team].append(f"j{step}")
+            for core in both:
+                core.submit(f"j{step}", team, pods, priority=priority)
+        elif move < 0.95 and jobs[team]:
+            name = jobs[team].pop(rng.randrange(len(jobs[team])))
+            for core in both:
+                core.finish(name)
+        else:
+            shared.restart()
+        for core in (shared, *private.values()):
+            core.drain()
+            core.wait(1)
+        for each, names in jobs.items():
+            assert started(shared, names) == started(private[each], names), (step, each)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_team_gets_every_cell_whatever_the_others_and_borrowers_did(seed):
+    rng = Random(seed)
+    racks, nodes = rng.randint(2, 3), rng.randint(2, 3)
+    shares = random_shares(rng, racks, nodes)
+    core = Driver(cluster(shares, racks, nodes, burst=seed % 2 == 0))
+    for step in range(40):
+        pods = [rng.choice((1, 2, 3, 4, 8))] * rng.randint(1, 2)
+        core.submit(f"j{step}", rng.choice("bc"), pods, opportunistic=rng.random() < 0.4, cpu=10)
+        core.finish(f"j{rng.randint(0, step)}")
+        core.drain()
+    whole = {"RACK": [8] * nodes, "NODE": [8], "QUAD": [4], "PAIR": [2]}
+    for kind, pods in whole.items():
+        for number in range(shares["a"].get(kind, 0)):
+            core.submit(f"{kind}{number}", "a", pods, within=kind, cpu=10 * pods[0], burst=False)
+            core.drain()
+            assert core.runs(f"{kind}{number}"), core.why(f"{kind}{number}")
