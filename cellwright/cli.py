@@ -19,6 +19,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "check-config": ("check_config", "Check a config, and show its cells and each team's share."),
     "check-job": ("check_job", "Check manifests or a job file for faults, before applying them."),
     "discover": ("discover", "Write a config from a live cluster's nodes, or compare the two."),
+    "simulate": ("simulate", "Run a trace of jobs in virtual time, and compare policies or configs."),
     "replay": ("replay", "Show the cluster as it was at any moment, or verify the log."),
     "story": ("story", "Tell one gang's or job's life in plain words."),
     "usage": ("usage", "Report GPU-hours by virtual cluster, user and SKU."),

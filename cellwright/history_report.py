@@ -22,7 +22,7 @@ def printable(text: str) -> str:
 
 def table(titles: Sequence[str], rows: Sequence[Sequence[str | float]]) -> Iterator[str]:
     """Numbers stand to the right. No cell is cut or wrapped, so lines can be searched."""
-    texts = [titles, *([_cell(value) for value in row] for row in rows)]
+    texts = [titles, *([cell_text(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
     aligns = [str.ljust if isinstance(value, str) else str.rjust for value in (rows or texts)[0]]
     for row in texts:
@@ -30,7 +30,7 @@ def table(titles: Sequence[str], rows: Sequence[Sequence[str | float]]) -> Itera
         yield "  ".join(align(text, width) for align, text, width in cells).rstrip()
 
 
-def _cell(value: str | float) -> str:
+def cell_text(value: str | float) -> str:
     if isinstance(value, str):
         return printable(value) or "-"
     return f"{value:,.2f}" if isinstance(value, float) else f"{value:,}"

@@ -1,10 +1,11 @@
 """Node failures: those that are asked for by name, and seeded random ones."""
 
 import random
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from cellwright.simulator.inputs.values import Spelling
 from cellwright.simulator.trace import TraceError
 
 MAX_FAILURES = 1_000_000
@@ -14,6 +15,22 @@ class Outage(NamedTuple):
     node: str
     start_ms: int
     length_ms: int
+
+
+def read_outage(text: str, nodes: Container[str], repair_ms: int) -> Outage:
+    """NODE@START[+LENGTH]. Raises ValueError."""
+    node, _, when = text.rpartition("@")
+    start, _, length = when.partition("+")
+    if node and node not in nodes:
+        raise ValueError(f"the config has no node {node!r}")
+    try:
+        read = Spelling().length_ms
+        outage = Outage(node, read(start), read(length) if length else repair_ms)
+    except ValueError:
+        outage = None
+    if not (outage and outage.node and outage.length_ms):
+        raise ValueError(f"{text!r} is not like node-3@2h or node-3@2h+30m")
+    return outage
 
 
 @dataclass(frozen=True, slots=True)

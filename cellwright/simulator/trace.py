@@ -11,6 +11,7 @@ from controlplane.levels import Level
 from controlplane.shapes import PodShape
 
 MAX_JOBS = 5_000_000
+MAX_GPUS = 1_000_000  # of one job
 
 
 class TraceError(Exception):
@@ -44,6 +45,12 @@ class Job(NamedTuple):
 class Trace:
     jobs: list[Job]
     notes: list[str] = field(default_factory=list)  # what was left out or assumed
+
+
+def distinct_id(name: str, taken: Counter[str]) -> str:
+    """The name, with a number if it came before."""
+    taken[name] += 1
+    return name if taken[name] == 1 else distinct_id(f"{name}#{taken[name]}", taken)
 
 
 def with_load(jobs: list[Job], load: float) -> list[Job]:

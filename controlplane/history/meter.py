@@ -108,12 +108,12 @@ def as_csv(rows: Sequence[Row], by: Sequence[str]) -> str:
     writer = csv.writer(output)
     writer.writerow([*by, *FIGURES])
     for row in rows:
-        names = [_inert(str(row[name])) for name in by]
+        names = [inert(str(row[name])) for name in by]
         writer.writerow([*names, *(f"{row[name]:.6f}" for name in FIGURES)])
     return output.getvalue()
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
     risky = text.startswith(("\t", "\r", "\n")) or text.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{text}" if risky else text

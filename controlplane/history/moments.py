@@ -11,7 +11,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MAX_CHARACTERS = 100
 _EXAMPLES = "write it like 2026-03-14T03:00:00Z, 'yesterday 03:00' or '90m ago'"
 
-_UNIT_SECONDS = {
+UNIT_SECONDS = {
     name: seconds
     for seconds, names in (
         (1, "s sec secs second seconds"),
@@ -22,7 +22,7 @@ _UNIT_SECONDS = {
     )
     for name in names.split()
 }
-_AMOUNT = rf"(\d+(?:\.\d+)?) ?({'|'.join(_UNIT_SECONDS)})(?![a-z])"
+_AMOUNT = rf"(\d+(?:\.\d+)?) ?({'|'.join(UNIT_SECONDS)})(?![a-z])"
 _RELATIVE = re.compile(rf"(?:now ?- ?|-)?(?:{_AMOUNT} ?)+(?:ago)?")
 _NUMERIC_DATE = re.compile(r"(?<![\d:./-])(\d{1,2})([./-])(\d{1,2})(?:\2(\d+))?(?![\d:])")
 
@@ -97,7 +97,7 @@ def _read(words: str, now_ms: int, zone: tzinfo) -> int:
         digits = unix[1] or unix[2]
         return int(digits) if len(digits) == 13 else round(float(digits + (unix[3] or "")) * 1000)
     if _RELATIVE.fullmatch(lower):
-        seconds = sum(float(n) * _UNIT_SECONDS[unit] for n, unit in re.findall(_AMOUNT, lower))
+        seconds = sum(float(n) * UNIT_SECONDS[unit] for n, unit in re.findall(_AMOUNT, lower))
         return now_ms - round(seconds * 1000)
     moment = _calendar_time(words, _EPOCH + timedelta(milliseconds=now_ms), zone)
     if not tz.datetime_exists(moment):

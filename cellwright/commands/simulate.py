@@ -1,0 +1,287 @@
+"""`cellwright simulate`"""
+
+import contextlib
+import math
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from cellwright.commands import history
+from cellwright.commands.common import json_option, print_json
+from cellwright.commands.config_file import load_config_file, read_limited
+from cellwright.simulator.policies import read_policies
+
+if TYPE_CHECKING:
+    from cellwright.simulator.failures import Failures
+    from cellwright.simulator.trace import Trace
+    from controlplane.config.model import Config
+
+_EPILOG = """\b
+Examples:
+  cellwright simulate --synthetic 2000 --policy all --report report.html
+  cellwright simulate --config cluster.yaml --trace jobs.csv --policy cells,quota
+  cellwright simulate --config now.yaml --config more.yaml --database-url URL --from '30d ago'
+
+A LENGTH is like 90 (seconds), 30m, 12h or 7d. """
+
+_PROGRESS_AFTER_SECONDS = 1
+_OUTPUT = click.Path(dir_okay=False, writable=True, readable=False, path_type=Path)
+
+
+class LengthType(click.ParamType[int]):
+    """In milliseconds."""
+
+    name = "length"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        from cellwright.simulator.inputs.values import Spelling
+
+        try:
+            return Spelling().length_ms(value.strip()) if isinstance(value, str) else int(value)
+        except ValueError as error:
+            self.fail(f"{value!r} {error}", param, ctx)
+
+
+@click.command(epilog=_EPILOG + history.TIME_HELP)
+@click.option(
+    "--config",
+    "config_paths",
+    multiple=True,
+    type=click.Path(allow_dash=True),
+    metavar="FILE",
+    help="The cluster. Repeat it to compare. Default: the log's own, or for --synthetic an example.",
+)
+@click.option(
+    "--trace",
+    metavar="FILE",
+    help="Jobs: CSV, sacct's output or an exported event log, compressed or not; - is stdin.",
+)
+@click.option("--database-url", metavar="URL", help="Take the jobs from this event log.")
+@click.option("--from", "from_ms", type=history.TimeType(), help="Where to start in an event log.")
+@click.option("--to", "to_ms", type=history.TimeType(), help="Where to stop in an event log.")
+@click.option("--synthetic", type=click.IntRange(1), metavar="JOBS", help="Make up so many jobs.")
+@click.option("--seed", type=int, default=0, help="For --synthetic and --node-mtbf.")
+@click.option(
+    "--policy",
+    "policy_names",
+    multiple=True,
+    default=["cells"],
+    metavar="NAME",
+    help="cells, quota or private. To compare, list several (cells+borrow,quota+spread), or all.",
+)
+@click.option("--borrow", is_flag=True, help="Let waiting jobs burst onto idle GPUs.")
+@click.option("--spread", is_flag=True, help="Under quota, use the emptiest node, not the fullest.")
+@click.option(
+    "--checkpoint",
+    "checkpoint_ms",
+    type=LengthType(),
+    help="Jobs save their work this often. Default: an interrupted job loses all of it.",
+)
+@click.option(
+    "--load",
+    "loads",
+    multiple=True,
+    type=click.FloatRange(0.001, 1000),
+    default=[1.0],
+    metavar="FACTOR",
+    help="Make the jobs arrive so many times as fast. Repeat it to compare.",
+)
+@click.option(
+    "--fail-node",
+    "outages",
+    multiple=True,
+    metavar="NODE@LENGTH[+LENGTH]",
+    help="Take a node down so long after the first submission, for so long. Repeatable.",
+)
+@click.option("--node-mtbf", type=LengthType(), help="Each node's mean time between failures.")
+@click.option("--node-repair", type=LengthType(), default="1h", help="How long a node stays down.")
+@click.option("--jobs-out", type=_OUTPUT, help="Write a CSV row for each job.")
+@click.option("--report", type=_OUTPUT, help="Write one HTML page of plots.")
+@json_option
+def command(
+    config_paths: tuple[str, ...],
+    trace: str | None,
+    database_url: str | None,
+    from_ms: int | None,
+    to_ms: int | None,
+    synthetic: int | None,
+    seed: int,
+    policy_names: tuple[str, ...],
+    borrow: bool,
+    spread: bool,
+    checkpoint_ms: int | None,
+    loads: tuple[float, ...],
+    outages: tuple[str, ...],
+    node_mtbf: int | None,
+    node_repair: int,
+    jobs_out: Path | None,
+    report: Path | None,
+    as_json: bool,
+) -> None:
+    """Run the scheduler's core on a trace in virtual time, and report waits and fragmentation."""
+    import msgspec
+
+    from cellwright.simulator.figures import summarize
+    from cellwright.simulator.outputs.jobs_csv import write_jobs
+    from cellwright.simulator.outputs.page import render_page
+    from cellwright.simulator.outputs.tables import terminal_lines
+    from cellwright.simulator.study import Scenario, Study
+    from cellwright.simulator.trace import TraceError
+
+    try:
+        policies = read_policies(policy_names, spread, borrow)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--policy") from None
+    if spread and not any(policy.spread for policy in policies):
+        raise click.UsageError("--spread needs --policy quota")
+    if any(map(math.isnan, loads)):
+        raise click.BadParameter("nan is not a factor", param_hint="--load")
+    _check_outputs([jobs_out, report], [trace, *config_paths])
+    configs = {path: load_config_file(path).config for path in config_paths}
+    source = _chosen_source()
+    name = {"trace": trace, "database_url": "the event log"}.get(source) or "a synthetic workload"
+    try:
+        if source == "synthetic" and synthetic:
+            found = _synthetic(configs, synthetic, seed, (from_ms, to_ms))
+        else:
+            found = _read(configs, trace if source == "trace" else None, database_url, (from_ms, to_ms))
+        if not found.jobs:
+            raise TraceError(" ".join(["there is no job to simulate.", *found.notes]))
+    except TraceError as error:
+        raise click.ClickException(f"{name}: {error}") from None
+    failures = _failures(configs, outages, node_mtbf, node_repair, seed)
+    scenarios = [Scenario(c, p, n) for c in configs for n in dict.fromkeys(loads) for p in policies]
+    try:
+        with _progress_bar() as progress:
+            results = Study(found.jobs, configs, failures, checkpoint_ms).run(scenarios, progress)
+    except TraceError as error:
+        raise click.ClickException(str(error)) from None
+    summary = summarize(results, found.notes)
+    if jobs_out:
+        with jobs_out.open("w", encoding="utf-8", errors="replace", newline="") as file:
+            write_jobs(results, file)
+    if report:
+        report.write_text(render_page(summary, name), encoding="utf-8")
+    if as_json:
+        print_json(msgspec.to_builtins(summary))
+    else:
+        history.print_lines(terminal_lines(summary))
+
+
+def _check_outputs(outputs: list[Path | None], inputs: list[str | None]) -> None:
+    """Before a long run, and before an input is written over."""
+    taken = {Path(path).resolve() for path in inputs if path}
+    for path in filter(None, outputs):
+        if path.resolve() in taken and (path.is_file() or not path.exists()):
+            raise click.UsageError(f"{path} is named twice, and would be overwritten")
+        if not (path.exists() or os.access(path.parent, os.W_OK)):
+            raise click.ClickException(f"cannot write {path}: its folder is missing or read-only")
+        taken.add(path.resolve())
+
+
+def _chosen_source() -> str:
+    """A flag wins over a variable that is set for other commands."""
+    context = click.get_current_context()
+    given = [name for name in ("trace", "database_url", "synthetic") if context.params[name]]
+    flags = [n for n in given if context.get_parameter_source(n) is ParameterSource.COMMANDLINE]
+    if len(flags or given) != 1:
+        raise click.UsageError("give one of --trace, --database-url and --synthetic")
+    return (flags or given)[0]
+
+
+def _refuse_period(period: tuple[int | None, int | None]) -> None:
+    if period != (None, None):
+        raise click.UsageError("--from and --to are for an event log")
+
+
+def _synthetic(
+    configs: dict[str, "Config"], jobs: int, seed: int, period: tuple[int | None, int | None]
+) -> "Trace":
+    from cellwright.dev.demo import example_config
+    from cellwright.simulator.inputs.synthetic import generate
+    from controlplane.config.reader import read_config
+
+    _refuse_period(period)
+    if not configs:
+        configs["the example cluster"] = read_config(example_config())
+    return generate(next(iter(configs.values())), jobs, seed)
+
+
+def _read(
+    configs: dict[str, "Config"],
+    path: str | None,
+    database_url: str | None,
+    period: tuple[int | None, int | None],
+) -> "Trace":
+    """An event log brings its own config, if none was given."""
+    import io
+
+    from cellwright.simulator.inputs.files import MAX_TRACE_BYTES, is_event_log, read_trace
+
+    data = read_limited(path, MAX_TRACE_BYTES) if path else b""
+    if path and not is_event_log(data):
+        _refuse_period(period)
+        if not configs:
+            raise click.UsageError("give --config, the cluster to run the trace on")
+        return read_trace(data)
+
+    from cellwright.simulator.inputs.event_log import read_log
+    from controlplane.store.archive.exported import open_export
+
+    async def from_log() -> tuple["Trace", "Config"]:
+        if path:
+            with open_export(io.BytesIO(data), path) as log:
+                return await read_log(log, period, log.header.exported_ms)
+        async with history.open_source(database_url, None) as (stored, known_until_ms):
+            return await read_log(stored, period, known_until_ms)
+
+    trace, config = history.run(from_log())
+    if not configs:
+        configs["the log's config"] = config
+    return trace
+
+
+def _failures(
+    configs: dict[str, "Config"], texts: tuple[str, ...], mtbf: int | None, repair: int, seed: int
+) -> "Failures":
+    from cellwright.simulator.failures import Failures, read_outage
+    from controlplane.config.shares import gpus_by_node
+
+    if mtbf == 0 or not repair:
+        raise click.UsageError("--node-mtbf and --node-repair must be more than 0")
+    nodes = {node for config in configs.values() for node in gpus_by_node(config)}
+    try:
+        return Failures(tuple(read_outage(t, nodes, repair) for t in texts), mtbf, repair, seed)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--fail-node") from None
+
+
+@contextlib.contextmanager
+def _progress_bar() -> Iterator[Callable[[float], None]]:
+    """On a terminal, and only once the run has turned out to be long."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task, due = bar.add_task("Simulating", total=1), time.monotonic() + _PROGRESS_AFTER_SECONDS
+
+    def show(share: float) -> None:
+        nonlocal due
+        if (now := time.monotonic()) >= due:
+            due = now + 0.1
+            bar.update(task, completed=share)
+            bar.start()
+
+    try:
+        yield show
+    finally:
+        bar.stop()

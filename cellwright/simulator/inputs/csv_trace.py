@@ -1,0 +1,101 @@
+"""A trace in Cellwright's own columns."""
+
+from functools import partial
+from itertools import chain
+
+from cellwright.simulator.inputs.table import Columns, Table
+from cellwright.simulator.inputs.values import Spelling, field, is_date, shown
+from cellwright.simulator.trace import MAX_GPUS, Job, Trace
+from controlplane.gangs import MAX_GANG_PODS
+from controlplane.levels import MAX_PRIORITY, Level
+from controlplane.policy.words import listed
+
+COLUMNS = Columns(
+    {
+        "job_id": "jobid id job",
+        "virtual_cluster": "virtualcluster vc team",
+        "submit_time": "submittime submissiontime submitted submit",
+        "duration": "duration durationseconds",
+        "gpus": "gpus numgpus numgpu gpunum gpu",
+        "user": "user username",
+        "level": "level",
+        "priority": "priority",
+        "sku": "sku gputype",
+        "pods": "pods podcount replicas",
+        "max_gpus": "maxgpus maxsize",
+        "max_pods": "maxpods maxreplicas",
+        "max_runtime": "maxruntime maxruntimeseconds declaredruntime",
+    },
+    required=("job_id", "virtual_cluster", "submit_time", "duration", "gpus"),
+)
+
+_NUMERIC = ("submit_time", "duration", "gpus", "max_runtime")
+_NOT_GIVEN = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
+_OPPORTUNISTIC = "opportunistic"
+
+
+def read(table: Table) -> Trace:
+    numbers = chain.from_iterable(map(table.values, _NUMERIC))
+    reader = _Reader(Spelling(table.separator, numbers, table.values("submit_time")))
+    ignored = table.ignored()
+    notes = [f"These columns were ignored: {listed(ignored)}."] if ignored else []
+    return Trace(table.convert(reader.job), notes)
+
+
+class _Reader:
+    def __init__(self, spelling: Spelling) -> None:
+        self._spelling = spelling
+        self._lines: dict[str, int] = {}  # by job id
+        self._has_dates: bool | None = None
+
+    def job(self, line: int, row: dict[str, str]) -> Job:
+        job = Job(
+            field(row, "job_id", str),
+            field(row, "virtual_cluster", str),
+            field(row, "submit_time", self._submit_ms),
+            field(row, "duration", self._spelling.length_ms),
+            self._whole(row, "gpus", 1, MAX_GPUS),
+            row.get("user", ""),
+        )
+        if (first := self._lines.setdefault(job.id, line)) != line:
+            raise ValueError(f"job_id {shown(job.id)} is on line {first} too")
+        if len(row) == len(COLUMNS.required):
+            return job
+        given = {column: text for column, text in row.items() if text.lower() not in _NOT_GIVEN}
+        return self._ranked(self._sized(job, given), given)
+
+    def _submit_ms(self, text: str) -> int:
+        at_ms = self._spelling.moment_ms(text)
+        if self._has_dates is None:
+            self._has_dates = is_date(text)
+        elif self._has_dates != is_date(text):
+            raise ValueError(f"is not {'a date' if self._has_dates else 'seconds'}, as above")
+        return at_ms
+
+    def _whole(self, row: dict[str, str], column: str, least: int, most: int) -> int:
+        return field(row, column, partial(self._spelling.whole, least=least, most=most))
+
+    def _sized(self, job: Job, row: dict[str, str]) -> Job:
+        pods = max_gpus = limit = None
+        if "pods" in row:
+            pods = self._whole(row, "pods", 1, min(job.gpus, MAX_GANG_PODS))
+        if "max_gpus" in row:
+            max_gpus = self._whole(row, "max_gpus", job.gpus, MAX_GPUS)
+        elif "max_pods" in row:
+            pods = pods or 1
+            max_gpus = job.gpus * self._whole(row, "max_pods", pods, MAX_GANG_PODS) // pods
+        if "max_runtime" in row:
+            limit = -(-field(row, "max_runtime", self._spelling.length_ms) // 1000) or None
+        sku = row.get("sku", "")
+        return job._replace(sku=sku, pods=pods, max_gpus=max_gpus, max_runtime_seconds=limit)
+
+    def _ranked(self, job: Job, row: dict[str, str]) -> Job:
+        priority = self._whole(row, "priority", -1, MAX_PRIORITY) if "priority" in row else 0
+        level = row.get("level", Level.NORMAL).lower()
+        if level not in (*Level, _OPPORTUNISTIC):
+            raise ValueError(f"level {shown(level)} is not {', '.join(Level)} or {_OPPORTUNISTIC}")
+        return job._replace(
+            level=Level.NORMAL if level == _OPPORTUNISTIC else Level(level),
+            priority=max(0, priority),
+            opportunistic=priority < 0 or level == _OPPORTUNISTIC,
+        )

@@ -1,0 +1,142 @@
+"""The jobs that a cluster really had, folded from its event log."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from cellwright.simulator.trace import Job, Trace, TraceError, distinct_id
+from controlplane import events as e
+from controlplane.config.model import Config
+from controlplane.effects import is_started
+from controlplane.gangs import GangSpec, Group, PodSet
+from controlplane.policy.words import count_of
+from controlplane.reasons import Cause
+from controlplane.records import Gang, Slot
+from controlplane.shapes import PodShape
+from controlplane.state import State
+from controlplane.store.archive.replay import replay_to
+from controlplane.store.archive.source import Log, last_by
+
+
+async def read_log(
+    log: Log, period: tuple[int | None, int | None], known_until_ms: int
+) -> tuple[Trace, Config]:
+    """The jobs that were there at any time of the period, and the config at its end."""
+    extent = await log.extent()
+    from_ms, to_ms = period
+    if from_ms is not None and to_ms is not None and from_ms > to_ms:
+        raise TraceError("--from is after --to")
+    first_seq = max(extent.pruned_seq, await last_by(log, extent, from_ms or 0))
+    replay = await replay_to(log, first_seq)
+    collector = _Collector(replay.state, max(from_ms or 0, replay.state.now_ms))
+    last_seq = extent.end.seq if to_ms is None else await last_by(log, extent, to_ms)
+    await replay.advance(last_seq, folded=collector.folded)
+    config, collector.admits = replay.state.config, False
+    await replay.advance(extent.end.seq, folded=collector.folded)  # to see the last jobs end
+    return collector.finish(max(known_until_ms, replay.state.now_ms)), config
+
+
+@dataclass(slots=True)
+class _Seen:
+    order: int
+    submit_ms: int
+    spec: GangSpec | None = None  # as it last started
+    gpus: int = 0  # its minimum
+    held: int = 0
+    since_ms: int = 0
+    work: int = 0  # in GPU-milliseconds, of its latest run
+
+
+class _Collector:
+    def __init__(self, state: State, from_ms: int) -> None:
+        self._state = state
+        self._open: dict[str, _Seen] = {}
+        self._closed: list[_Seen] = []
+        self.admits = True
+        # Those that were running go first, and so find room again.
+        for gang in sorted(state.gangs.values(), key=lambda gang: (not gang.run, gang.order)):
+            self._open_one(gang.id, from_ms)
+            self._measure(gang, from_ms)
+
+    def _open_one(self, gang_id: str, now_ms: int) -> None:
+        self._open[gang_id] = _Seen(len(self._open) + len(self._closed), now_ms)
+
+    def folded(self, event: e.Event) -> None:
+        gang_id, now_ms = e.gang_of(event), self._state.now_ms
+        gang = self._state.gangs.get(gang_id)
+        if gang_id in self._open:
+            finished = isinstance(event, e.GangReleased) and event.cause is Cause.FINISHED
+            if gang is None or finished:
+                self._closed.append(_advanced(self._open.pop(gang_id), now_ms))
+            else:
+                self._measure(gang, now_ms)
+        elif gang and self.admits and isinstance(event, e.GangArrived | e.GangWaited | e.GangPlaced):
+            self._open_one(gang_id, now_ms)  # a new gang, or new pods under a finished one's name
+            self._measure(gang, now_ms)
+
+    def _measure(self, gang: Gang, now_ms: int) -> None:
+        seen, members = _advanced(self._open[gang.id], now_ms), self._state.members[gang.id]
+        if not gang.run and not gang.queued and seen.spec is None:
+            seen.submit_ms = now_ms  # it is gated or suspended, and waits for no GPU yet
+        if is_started(gang) and not seen.held and members.gpus:
+            slots = sorted(members.slots.values(), key=lambda slot: slot.key)
+            seen.spec, seen.work = _as_managed(gang.spec, slots), 0
+            seen.gpus = sum(len(slot.gpus) for slot in slots if not slot.extra) or members.gpus
+        seen.held = members.gpus if is_started(gang) else 0
+
+    def finish(self, now_ms: int) -> Trace:
+        running = [_advanced(seen, now_ms) for seen in self._open.values() if seen.held]
+        everyone = sorted([*self._closed, *self._open.values()], key=lambda seen: seen.order)
+        names: Counter[str] = Counter()
+        jobs = [_job(seen, seen.spec, names) for seen in everyone if seen.spec]
+        notes = []
+        if idle := len(everyone) - len(jobs):
+            notes.append(f"{count_of(idle, 'job')} never held a GPU, and were left out.")
+        if running:
+            jobs_running = count_of(len(running), "job")
+            notes.append(f"{jobs_running} had not ended, and count as far as they had run.")
+        return Trace(jobs, notes)
+
+
+def _advanced(seen: _Seen, now_ms: int) -> _Seen:
+    seen.work += seen.held * max(0, now_ms - seen.since_ms)
+    seen.since_ms = now_ms
+    return seen
+
+
+def _job(seen: _Seen, spec: GangSpec, names: Counter[str]) -> Job:
+    job_id = distinct_id(spec.name, names)
+    return Job(
+        job_id,
+        spec.team,
+        seen.submit_ms,
+        seen.work // seen.gpus,
+        seen.gpus,
+        spec.user,
+        max_runtime_seconds=spec.max_runtime_seconds,
+        logged=replace(spec, name=job_id),
+    )
+
+
+def _as_managed(spec: GangSpec, slots: list[Slot]) -> GangSpec:
+    """Simulated nodes have GPUs and nothing else, so only a pod's GPUs are kept."""
+    by_set: dict[str, list[Slot]] = {}
+    for slot in slots:
+        if slot.gpus:
+            by_set.setdefault(slot.set_name, []).append(slot)
+    has_minimum = any(slot.gpus and not slot.extra for slot in slots)
+
+    def simplified(each: PodSet) -> PodSet:
+        held = by_set[each.name]
+        minimum = sum(not (slot.extra and has_minimum) for slot in held)
+        # Only a job of the API grows by itself. Other gangs have the pods that they are given.
+        maximum = max(minimum, each.maximum if spec.managed else len(held))
+        shape = PodShape(held[0].shape.cells or len(held[0].gpus), held[0].shape.cell_type)
+        return PodSet(each.name, minimum, maximum, shape)
+
+    def rebuilt(group: Group) -> Group:
+        sets = tuple(simplified(each) for each in group.sets if each.name in by_set)
+        return Group(sets, tuple(map(rebuilt, group.groups)), group.within_cell)
+
+    return replace(spec, root=rebuilt(spec.root), managed=True, revisable=False)

@@ -1,0 +1,112 @@
+"""Slurm's accounting records. An account, or else a partition, stands for a virtual cluster."""
+
+import re
+from collections import Counter
+from functools import partial
+
+from cellwright.simulator.inputs.table import Columns, Table
+from cellwright.simulator.inputs.values import Spelling, field, shown
+from cellwright.simulator.trace import MAX_GPUS, Job, Trace, TraceError, distinct_id
+from controlplane.policy.words import count_of
+
+COLUMNS = Columns(
+    {
+        "JobID": "jobid jobidraw",
+        "Account": "account partition",
+        "Submit": "submit",
+        "AllocTRES": "alloctres reqtres allocgres reqgres",
+        "Elapsed": "elapsedraw elapsed",
+        "Start": "start",
+        "End": "end",
+        "State": "state",
+        "User": "user",
+        "NNodes": "nnodes allocnodes",
+        "Timelimit": "timelimit",
+        "TimelimitRaw": "timelimitraw",
+    },
+    required=("JobID", "Account", "Submit", "AllocTRES"),
+    quoted=False,
+)
+
+_GPUS = re.compile(r"(?:^|,)(?:gres[/:])?gpu(?::([^=,:]+))?[=:](\d{1,9})(?=$|[,(])")
+_NODES = re.compile(r"(?:^|,)node=(\d{1,9})")
+_NO_TIME = ("", "unknown", "none")
+_NO_LIMIT = ("", "unlimited", "partition_limit", "invalid")
+
+
+def read(table: Table) -> Trace:
+    if not ("Elapsed" in table.places or table.places.keys() >= {"Start", "End"}):
+        raise TraceError("sacct's output needs the column Elapsed, or both Start and End")
+    reader = _Reader(Spelling(dates=table.values("Submit")))
+    jobs = [job for job in table.convert(reader.job) if job]
+    return Trace(jobs, [f"{count_of(n, 'job')} {what}." for what, n in reader.noted.items()])
+
+
+class _Reader:
+    def __init__(self, spelling: Spelling) -> None:
+        self._spelling = spelling
+        self._ids: Counter[str] = Counter()
+        self.noted: Counter[str] = Counter()
+
+    def job(self, _: int, row: dict[str, str]) -> Job | None:
+        job_id, state = field(row, "JobID", str), row.get("State", "").upper()
+        if "." in job_id:  # a step of a job
+            return None
+        for column in ("JobID", "Account", "AllocTRES"):
+            if row[column].endswith("+"):
+                raise ValueError(f"{column} {shown(row[column])} is cut short; use sacct -P")
+        if state.startswith("PENDING") or row.get("Start", "?").lower() in _NO_TIME:
+            self.noted["never started, so have no duration, and were left out"] += 1
+            return None
+        gpus = _gpus(row["AllocTRES"])
+        if not gpus:
+            self.noted["had no GPUs, and were left out"] += 1
+            return None
+        running = state.startswith("RUNNING") or row.get("End", "?").lower() in _NO_TIME
+        if running and "Elapsed" not in row:
+            self.noted["had not ended, so have no duration, and were left out"] += 1
+            return None
+        if running:
+            self.noted["had not ended, and count as far as they had run"] += 1
+        return Job(
+            distinct_id(job_id, self._ids),  # a job that was requeued has a row for each run
+            field(row, "Account", str),
+            field(row, "Submit", self._spelling.moment_ms),
+            self._duration_ms(row),
+            gpus,
+            row.get("User", ""),
+            pods=self._nodes(row, gpus),
+            max_runtime_seconds=self._limit_seconds(row),
+        )
+
+    def _duration_ms(self, row: dict[str, str]) -> int:
+        if "Elapsed" in row:
+            return field(row, "Elapsed", self._spelling.length_ms)
+        start, end = (field(row, column, self._spelling.moment_ms) for column in ("Start", "End"))
+        if end < start:
+            raise ValueError("End is before Start")
+        return end - start
+
+    def _nodes(self, row: dict[str, str], gpus: int) -> int | None:
+        if found := _NODES.search(row["AllocTRES"]):
+            return min(gpus, int(found[1])) or None
+        if row.get("NNodes"):
+            whole = partial(self._spelling.whole, least=1, most=MAX_GPUS)
+            return min(gpus, field(row, "NNodes", whole))
+        return None
+
+    def _limit_seconds(self, row: dict[str, str]) -> int | None:
+        if row.get("Timelimit", "").lower() not in _NO_LIMIT and not row["Timelimit"].endswith("+"):
+            return field(row, "Timelimit", self._spelling.length_ms) // 1000 or None
+        minutes = row.get("TimelimitRaw", "")
+        return 60 * int(minutes) or None if minutes.isdecimal() and len(minutes) < 9 else None
+
+
+def _gpus(resources: str) -> int:
+    """Slurm lists the total, the count of each model, or both."""
+    counts = _GPUS.findall(resources)
+    total = [int(count) for model, count in counts if not model]
+    gpus = total[0] if total else sum(int(count) for _, count in counts)
+    if gpus > MAX_GPUS:
+        raise ValueError(f"a job may have {MAX_GPUS:,} GPUs")
+    return gpus

@@ -1,0 +1,53 @@
+"""One row for each job of each run. Times are seconds on the trace's own clock."""
+
+import csv
+from collections.abc import Sequence
+from typing import TextIO
+
+from cellwright.simulator.engine import Outcome
+from cellwright.simulator.figures import times_of
+from cellwright.simulator.study import Result
+from cellwright.simulator.trace import Job
+from controlplane.history.meter import inert
+
+_COLUMNS = (
+    "job_id,start_time,end_time,virtual_cluster,submit_time,duration,gpus,status,wait,delay,"
+    "excess_wait,preemptions,lost_gpu_seconds,borrowed,placement,reason,policy,config,load"
+)
+
+
+def write_jobs(results: Sequence[Result], file: TextIO) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(_COLUMNS.split(","))
+    for result in results:
+        config, policy, load = result.scenario
+        run = (policy, _text(config), f"{load:g}")
+        for each in zip(result.jobs, result.outcomes, result.private, strict=True):
+            writer.writerow((*_row(*each), *run))
+
+
+def _row(job: Job, outcome: Outcome, private: Outcome) -> tuple[object, ...]:
+    times = times_of(job, outcome, private)
+    places = outcome.stints[-1].places if times else ()
+    return (
+        _text(job.id),
+        *map(_seconds, (outcome.start_ms, outcome.end_ms)),
+        _text(job.team),
+        *map(_seconds, (job.submit_ms, job.duration_ms)),
+        job.gpus,
+        "never_ran" if times is None else "timed_out" if outcome.timed_out else "finished",
+        *map(_seconds, times[:3] if times else [None] * 3),
+        len(outcome.preempted_ms),
+        _seconds(outcome.lost_gpu_ms),
+        str(outcome.borrowed).lower(),
+        _text(" ".join(f"{node}:{'+'.join(map(str, gpus))}" for node, gpus in sorted(places))),
+        _text(outcome.why_never),
+    )
+
+
+def _text(text: str) -> str:
+    return inert(text.replace("\r", "\n"))  # the writer would not quote a bare carriage return
+
+
+def _seconds(length_ms: int | None) -> str:
+    return "" if length_ms is None else f"{length_ms / 1000:.3f}".rstrip("0").rstrip(".")

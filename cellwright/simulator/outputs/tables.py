@@ -1,0 +1,104 @@
+"""A report as tables and notes, for the terminal and the HTML page alike."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cellwright.history_report import table
+from cellwright.simulator.figures import Report, Run, Waits
+from controlplane.policy.words import count_of, listed
+
+_MOST_REASONS = 10
+_WAIT_TITLES = ("Jobs", "Mean wait", "Median", "p99", "Excess", "Mean delay")
+
+KEY = (
+    "Times are in minutes. Excess is the mean wait beyond that on a private cluster.",
+    "Delay is completion, less submission and duration, so it counts lost work.",
+    "Later jobs finish later than on a private cluster, the worst of them by so much.",
+    "Fragmented is the share of idle GPUs that lie on partly used nodes.",
+)
+
+Value = str | float
+
+
+class Table(NamedTuple):
+    caption: str
+    titles: tuple[str, ...]
+    rows: list[list[Value]]
+
+
+def tables(report: Report) -> list[Table]:
+    runs = report.runs
+    cluster = ("Later", "Worst", "Used %", "Fragmented %", "Preemptions", "Lost GPU-h")
+    return [
+        Table("Waits", ("Policy", *_WAIT_TITLES), [[r.label, *_waits(r.overall)] for r in runs]),
+        Table("Costs", ("Policy", *cluster), [[run.label, *_costs(run)] for run in runs]),
+        _breakdown("By virtual cluster", "Virtual cluster", runs, "by_virtual_cluster"),
+        _breakdown("By job size", "GPUs", runs, "by_size"),
+    ]
+
+
+def group_names(groups: list[dict[str, Waits]], by_size: bool) -> list[str]:
+    names = sorted({name for each in groups for name in each})
+    return sorted(names, key=lambda name: int(name.partition("-")[0])) if by_size else names
+
+
+def _breakdown(caption: str, title: str, runs: list[Run], field: str) -> Table:
+    groups: list[dict[str, Waits]] = [getattr(run, field) for run in runs]
+    rows: list[list[Value]] = [
+        [name, run.label, *_waits(each[name])]
+        for name in group_names(groups, by_size=field == "by_size")
+        for run, each in zip(runs, groups, strict=True)
+        if name in each
+    ]
+    return Table(caption, (title, "Policy", *_WAIT_TITLES), rows)
+
+
+def _waits(waits: Waits) -> list[Value]:
+    seconds = (
+        waits.mean_wait_seconds,
+        waits.median_wait_seconds,
+        waits.p99_wait_seconds,
+        waits.mean_excess_wait_seconds,
+        waits.mean_delay_seconds,
+    )
+    return [waits.jobs, *(each / 60 for each in seconds)]
+
+
+def _costs(run: Run) -> list[Value]:
+    later = (run.overall.finished_later, run.overall.worst_later_seconds / 60)
+    shares = (100 * run.utilisation, 100 * run.fragmentation)
+    return [*later, *shares, run.preemptions, run.lost_gpu_hours]
+
+
+def notes(report: Report) -> list[str]:
+    """What holds for every run is said once."""
+    by_run = [(run.label, note) for run in report.runs for note in _run_notes(run)]
+    counts = Counter(note for _, note in by_run)
+    worded = (n if counts[n] == len(report.runs) else f"{label}: {n}" for label, n in by_run)
+    return [*report.notes, *dict.fromkeys(worded)]
+
+
+def _run_notes(run: Run) -> Iterator[str]:
+    by_reason: dict[str, list[str]] = {}
+    for job in run.unfinished:
+        by_reason.setdefault(job.reason, []).append(job.job_id)
+    for reason, ids in list(by_reason.items())[:_MOST_REASONS]:
+        yield f"{count_of(len(ids), 'job')} could never run ({listed(ids)}): {reason}."
+    if len(by_reason) > _MOST_REASONS:
+        yield f"{len(run.unfinished)} jobs in all could never run; --jobs-out gives each reason."
+    if run.timed_out:
+        yield f"The declared runtime stopped {count_of(run.timed_out, 'job')} early."
+    if run.node_failure_restarts:
+        yield f"Node failures caused {count_of(run.node_failure_restarts, 'restart')}."
+
+
+def terminal_lines(report: Report) -> Iterator[str]:
+    for each in tables(report):
+        if each.rows:
+            yield from table([title.upper() for title in each.titles], each.rows)
+            yield ""
+    yield from KEY
+    if remarks := notes(report):
+        yield ""
+        yield from remarks

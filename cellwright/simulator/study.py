@@ -1,0 +1,87 @@
+"""Runs each config, policy and load that was asked for, and the private clusters to compare with."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cellwright.simulator.clusters import private_clusters, shared_cluster
+from cellwright.simulator.engine import Outcome
+from cellwright.simulator.failures import Failures
+from cellwright.simulator.policies import PRIVATE, Policy
+from cellwright.simulator.tasks import Task, run_tasks
+from cellwright.simulator.trace import Job, with_load
+from controlplane.cells.quotas import Packing
+from controlplane.config.model import Config
+from controlplane.config.shares import gpus_by_node
+from controlplane.policy.words import listed
+
+
+class Scenario(NamedTuple):
+    config: str  # its name
+    policy: Policy
+    load: float = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    scenario: Scenario
+    config: Config
+    jobs: list[Job]
+    outcomes: list[Outcome]  # in the order of the jobs
+    private: list[Outcome]
+
+
+@dataclass(frozen=True, slots=True)
+class Study:
+    jobs: list[Job]
+    configs: dict[str, Config]
+    failures: Failures = Failures()  # noqa: RUF009
+    checkpoint_ms: int | None = None
+
+    def run(
+        self, scenarios: Sequence[Scenario], progress: Callable[[float], None] = lambda _: None
+    ) -> list[Result]:
+        jobs = {scenario.load: with_load(self.jobs, scenario.load) for scenario in scenarios}
+        needed = dict.fromkeys([*scenarios, *(s._replace(policy=PRIVATE) for s in scenarios)])
+        tasks = [(s, task) for s in needed for task in self.tasks(s, jobs[s.load])]
+        by_id: dict[Scenario, dict[str, Outcome]] = {scenario: {} for scenario in needed}
+        done = run_tasks([task for _, task in tasks], progress)
+        for (scenario, task), outcomes in zip(tasks, done, strict=True):
+            by_id[scenario].update(zip((job.id for job in task.jobs), outcomes, strict=True))
+
+        def in_order(scenario: Scenario) -> list[Outcome]:
+            found, config = by_id[scenario], self.configs[scenario.config]
+            return [found.get(job.id) or _homeless(job, config) for job in self.jobs]
+
+        return [
+            Result(
+                s,
+                self.configs[s.config],
+                jobs[s.load],
+                in_order(s),
+                in_order(s._replace(policy=PRIVATE)),
+            )
+            for s in scenarios
+        ]
+
+    def tasks(self, scenario: Scenario, jobs: list[Job]) -> list[Task]:
+        config, policy = self.configs[scenario.config], scenario.policy
+        period = (min(j.submit_ms for j in jobs), max(j.submit_ms + j.runtime_ms for j in jobs))
+        outages = self.failures.outages(gpus_by_node(config), *period)
+        if policy == PRIVATE:
+            by_team: dict[str, list[Job]] = {}
+            for job in jobs:
+                by_team.setdefault(job.team, []).append(job)
+            return [
+                Task(cluster, by_team[team], outages, self.checkpoint_ms)
+                for team, cluster in private_clusters(config).items()
+                if team in by_team
+            ]
+        packing = Packing.SPREAD if policy.spread else Packing.BEST_FIT
+        cluster = shared_cluster(config, packing if policy.name == "quota" else None, policy.borrow)
+        return [Task(cluster, jobs, outages, self.checkpoint_ms)]
+
+
+def _homeless(job: Job, config: Config) -> Outcome:
+    known = listed(sorted(config.teams))
+    return Outcome(why_never=f"unknown virtual cluster {job.team!r}; there are: {known}")

@@ -1,0 +1,75 @@
+"""Utilisation, fragmentation and preemptions over time, from where and when each job ran."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+import msgspec
+
+from cellwright.simulator.engine import Outcome
+
+_MOST_POINTS = 200
+_STEPS_SECONDS = (1, 10, 60, 300, 900, 3_600, 3 * 3_600, 6 * 3_600, 12 * 3_600, 86_400)
+
+
+class Timeline(msgspec.Struct, rename="camel"):
+    start_time: float
+    step_seconds: int
+    utilisation: list[float]  # the share of all GPUs that run a job
+    fragmentation: list[float]  # the share of idle GPUs that lie on partly used nodes
+    preemptions: list[int]
+
+
+def measure_timeline(
+    outcomes: Sequence[Outcome], node_gpus: Mapping[str, int], period: tuple[int, int]
+) -> tuple[Timeline, float, float]:
+    """The timeline, and the utilisation and fragmentation of the whole period."""
+    from_ms, length_ms = period[0], max(1, period[1] - period[0])
+    least = -(-length_ms // (1000 * _MOST_POINTS))
+    step_ms = 1000 * next((step for step in _STEPS_SECONDS if step >= least), least)
+    points, gpus = -(-length_ms // step_ms), sum(node_gpus.values())
+    busy, stranded, preemptions = [0] * points, [0] * points, [0] * points
+    for start_ms, end_ms, busy_gpus, stranded_gpus in _spells(outcomes, node_gpus):
+        start_ms, end_ms = start_ms - from_ms, end_ms - from_ms
+        for point in range(start_ms // step_ms, -(-end_ms // step_ms)):
+            overlap_ms = min(end_ms, (point + 1) * step_ms) - max(start_ms, point * step_ms)
+            if point < points:
+                busy[point] += busy_gpus * overlap_ms
+                stranded[point] += stranded_gpus * overlap_ms
+    for at_ms in (at_ms for outcome in outcomes for at_ms in outcome.preempted_ms):
+        preemptions[min(points - 1, (at_ms - from_ms) // step_ms)] += 1
+    room = [gpus * min(step_ms, length_ms - point * step_ms) for point in range(points)]
+    idle = [whole - part for whole, part in zip(room, busy, strict=True)]
+    timeline = Timeline(
+        from_ms / 1000,
+        step_ms // 1000,
+        list(map(_share, busy, room)),
+        list(map(_share, stranded, idle)),
+        preemptions,
+    )
+    return timeline, _share(sum(busy), sum(room)), _share(sum(stranded), sum(idle))
+
+
+def _share(part: int, whole: int) -> float:
+    return round(part / whole, 4) if whole else 0.0
+
+
+def _spells(
+    outcomes: Sequence[Outcome], node_gpus: Mapping[str, int]
+) -> Iterator[tuple[int, int, int, int]]:
+    """Each time in which nothing changes: its start and end, and its busy and stranded GPUs."""
+    changes = sorted(
+        (at_ms, sign * len(gpus), node)
+        for outcome in outcomes
+        for stint in outcome.stints
+        for at_ms, sign in ((stint.start_ms, +1), (stint.end_ms, -1))
+        for node, gpus in stint.places
+    )
+    used: Counter[str] = Counter()
+    since_ms = busy = stranded = 0
+    for at_ms, change, node in changes:
+        if at_ms > since_ms and busy:
+            yield since_ms, at_ms, busy, stranded
+        stranded -= used[node] and node_gpus[node] - used[node]
+        used[node] += change
+        stranded += used[node] and node_gpus[node] - used[node]
+        since_ms, busy = at_ms, busy + change
