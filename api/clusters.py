@@ -7,7 +7,7 @@ from pydantic import Field
 
 from api import auth
 from api.openapi import describe
-from api.past import state_for
+from api.past import StateQuery, state_for
 from api.schemas import Schema, model_response
 from api.services import SERVICES
 from controlplane.config.shares import gpus_by_team
@@ -52,7 +52,9 @@ class ClusterList(Schema):
 
 
 @routes.get("/v1/clusters")
-@describe("List the virtual clusters, with their shares and use", answer=ClusterList)
+@describe(
+    "List the virtual clusters, with their shares and use", query=StateQuery, answer=ClusterList
+)
 async def clusters(request: web.Request) -> web.Response:
     only = None if await auth.may_read_cluster(request) else auth.caller_of(request).user
     await request.app[SERVICES].scheduler.refresh()

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from aiohttp import web
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from api.auth import may_read_cluster, readable
 from api.inputs import read_query
@@ -55,7 +56,8 @@ class EventsQuery(Input):
     order: Literal["asc", "desc"] = "asc"
     limit: int = Field(100, ge=1, le=1000)
     cursor: Number | None = Field(None, description="The `next` of the page before.")
-    follow: bool = Field(False, description="Answer with server-sent events.")
+    # A client that is generated from the schema would wait for the end of the answer.
+    follow: SkipJsonSchema[bool] = False
     latest: bool = Field(False, description="When following, send only the last of each burst.")
 
 

@@ -86,7 +86,9 @@ async def story(request: web.Request) -> web.Response:
 
 
 @routes.get("/v1/usage")
-@describe("GPU-hours in a period", answer=Usage, query=UsageQuery, errors=(410,))
+@describe(
+    "GPU-hours in a period", answer=Usage, query=UsageQuery, errors=(410,), text_types=("text/csv",)
+)
 async def usage(request: web.Request) -> web.Response:
     """A caller who may not list pods in all namespaces gets their own hours only."""
     asked, past, now_ms = read_query(request, UsageQuery), request.app[PAST], wall_clock_ms()

@@ -1,5 +1,6 @@
 """`/v1/jobs`: submit, list, read, change, cancel and explain."""
 
+import dataclasses
 import hashlib
 import re
 import secrets
@@ -16,7 +17,7 @@ from api.inputs import invalid, read_body, read_query
 from api.job_views import JobView, job_view
 from api.openapi import describe
 from api.paging import MAX_PAGE_BYTES, PageQuery
-from api.past import state_for
+from api.past import StateQuery, state_for
 from api.problems import Problem
 from api.reviews import Access
 from api.schemas import Schema, model_response
@@ -152,6 +153,8 @@ async def list_all(request: web.Request) -> web.Response:
         query.state,
         query.cursor_number,
     )
+    if query.at:
+        return await _list_as_it_was(request, query, wanted)
     await services.scheduler.refresh()
     running = services.scheduler.state.job_index.running
     rows, more = await list_jobs(database, wanted, running, query.page_size, MAX_PAGE_BYTES)
@@ -165,6 +168,23 @@ async def list_all(request: web.Request) -> web.Response:
     return model_response(JobList(items=items, next=str(rows[-1].order) if more else None))
 
 
+async def _list_as_it_was(
+    request: web.Request, query: JobsQuery, wanted: JobFilter
+) -> web.Response:
+    """The table has only today's states and levels, so those filters may leave a page short."""
+    state, database = await state_for(request), request.app[SERVICES].store.database
+    before = min(wanted.before_seq or state.seq + 1, state.seq + 1)
+    wanted = dataclasses.replace(wanted, level=None, states=(), before_seq=before)
+    rows, more = await list_jobs(database, wanted, (), query.page_size, MAX_PAGE_BYTES)
+    items = [
+        job_view(state, job, with_pods=False)
+        for job in (state.jobs.get(row.id, row) for row in rows)
+        if (not query.state or job.progress.state in query.state)
+        and query.level in (None, job.spec.level)
+    ]
+    return model_response(JobList(items=items, next=str(rows[-1].order) if more else None))
+
+
 async def _current(request: web.Request, row: Job) -> Job:
     """The row of an unfinished job has no progress, and the job may have ended since."""
     if row.progress.finished_ms is not None:
@@ -173,14 +193,19 @@ async def _current(request: web.Request, row: Job) -> Job:
 
 
 @routes.get("/v1/jobs/{id}")
-@describe("Read a job", answer=JobView, errors=(404,))
+@describe("Read a job", query=StateQuery, answer=JobView, errors=(404,))
 async def read(request: web.Request) -> web.Response:
     state, job = await _readable_job(request)
     return model_response(job_view(state, job, with_pods=True))
 
 
 @routes.get("/v1/jobs/{id}/explain")
-@describe("Say why a job waits, and when it may start", answer=Explanation, errors=(404,))
+@describe(
+    "Say why a job waits, and when it may start",
+    query=StateQuery,
+    answer=Explanation,
+    errors=(404,),
+)
 async def explain(request: web.Request) -> web.Response:
     state, job = await _readable_job(request)
     return model_response(explanation(request, state, job))

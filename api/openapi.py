@@ -100,11 +100,10 @@ def _generate(app: web.Application) -> Json:
     for _, _, operation in described:
         wanted += [(model, "serialization") for model in operation.answers.values() if model]
         wanted += [(model, "validation") for model in (operation.body, operation.query) if model]
-    found, top = models_json_schema(
+    references, top = models_json_schema(
         list(dict.fromkeys(wanted)), ref_template="#/components/schemas/{model}"
     )
     schemas = top["$defs"]
-    references = {(model, mode): schema for (model, mode), schema in found.items()}
     queries = {
         model: schemas.pop(references[model, "validation"]["$ref"].rpartition("/")[2])
         for model in {operation.query for _, _, operation in described if operation.query}
@@ -166,7 +165,7 @@ def _without_null(schema: Json) -> Json:
 
 
 def _responses(
-    path: str, operation: _Operation, references: Mapping[tuple[Model, JsonSchemaMode], Json]
+    path: str, operation: _Operation, references: Mapping[Any, Json]
 ) -> Json:
     def response(status: int, media_type: str, model: Model | None) -> Json:
         content = {media_type: {"schema": references[model, "serialization"]}} if model else None
@@ -174,6 +173,7 @@ def _responses(
 
     errors = {400, *operation.errors}
     errors |= {401, 403, 429, 503} if needs_token(path) else set()
+    errors |= {410} if operation.query and "at" in operation.query.model_fields else set()
     errors |= {413, 422} if operation.body else set()
     answers = {s: response(s, "application/json", model) for s, model in operation.answers.items()}
     for media_type in operation.text_types:

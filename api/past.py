@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from pydantic import ConfigDict, Field
 
 from api.problems import RETRY_SOON, Problem
 from api.services import SERVICES
 from controlplane.history.moments import MomentError, Time, read_moment, rfc3339
+from controlplane.schema import Input
 from controlplane.state import State
 from controlplane.store.archive.rewinder import Rewinder
 from controlplane.store.archive.source import ArchiveError, Pace, Pruned, locate
@@ -21,6 +23,14 @@ from controlplane.store.chain import LogError
 SLICE_SECONDS = 0.004
 PAUSE_SECONDS = 0.002
 MAX_WAITING = 64
+
+
+class StateQuery(Input):
+    """Describes what `state_for` reads."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    at: str | None = Field(None, description="Answer as of this sequence number or time.")
 
 
 class Past:

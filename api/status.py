@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from aiohttp import web
 
 from api.openapi import describe
-from api.past import state_for
+from api.past import StateQuery, state_for
 from api.problems import RETRY_SOON, Problem
 from api.schemas import Schema, model_response
 from api.services import SERVICES
@@ -36,7 +36,7 @@ async def ready(request: web.Request) -> web.Response:
 
 
 @routes.get("/v1/status")
-@describe("Say where this replica stands", answer=StatusView)
+@describe("Say where this replica stands", query=StateQuery, answer=StatusView)
 async def status(request: web.Request) -> web.Response:
     """With `?at=`, `seq` and `stateHash` are those of that moment."""
     now = request.app[SERVICES].scheduler.status()

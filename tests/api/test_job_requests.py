@@ -105,7 +105,6 @@ async def find_no_server_error(replica, folder):
         *(sys.executable, "-m", "schemathesis.cli", "run", f"{replica.url}/openapi.json"),
         *("--checks", checks, "--phases", "examples,fuzzing", "--max-examples", "15"),
         *("--generation-deterministic", "--suppress-health-check", "all", "--no-shrink"),
-        *("--exclude-path", "/v1/events"),  # it can stream for ever
         cwd=folder,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.STDOUT,

@@ -33,6 +33,7 @@ async def api(database_url):
     scheduler = SimpleNamespace(
         state=state,
         has_state=True,
+        refresh=lambda: asyncio.sleep(0),
         status=lambda: Status("me", "follower", None, 1, state.seq, state.hash()),
     )
     store = PostgresStore(database, PROJECTIONS)
@@ -137,6 +138,23 @@ async def test_state_routes_go_back_in_time(api):
     assert await api.get(GROUPS, at=3) == {"items": None}
     assert "may mean" in (await api.get("/v1/status", 400, at="01/02/2026"))["detail"]
     assert "log ends at" in (await api.get("/v1/status", 400, at=END + 1))["detail"]
+
+
+async def test_jobs_queues_and_clusters_as_they_were(api):
+    async def jobs(**query):
+        return [(job["id"], job["state"]) for job in (await api.get("/v1/jobs", **query))["items"]]
+
+    assert await jobs(at="2026-03-14T02:00Z") == []
+    assert await jobs(at="2026-03-14T02:31Z", state="queued") == [(sample.JOB, "queued")]
+    assert await jobs(at="2026-03-14T03:00Z", state="queued") == []
+    assert await jobs(at="2026-03-14T04:00Z") == [(sample.JOB, "succeeded")]
+    assert (await api.get(f"/v1/jobs/{sample.JOB}", at="2026-03-14T03:00Z"))["state"] == "running"
+    await api.get(f"/v1/jobs/{sample.JOB}", 404, at="2026-03-14T02:00Z")
+
+    queue = await api.get("/v1/queues/a", at="2026-03-14T01:30Z")
+    assert [item["name"] for item in queue["items"]] == ["bert", "late"]
+    teams = (await api.get("/v1/clusters", at="2026-03-14T01:30Z"))["items"]
+    assert [(team["name"], team["gpusBorrowed"]) for team in teams] == [("a", 0), ("b", 8)]
 
 
 async def test_pruned_history_is_gone_and_says_so(api):

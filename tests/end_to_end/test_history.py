@@ -4,7 +4,9 @@ import asyncio
 import json
 
 import aiohttp
+from click.testing import CliRunner
 
+from cellwright.cli import cli
 from tests.support import sample_log as sample
 from tests.support.objects import gpus_of, hived_gang, rack_config, rack_nodes
 from tests.support.streams import next_events
@@ -14,11 +16,12 @@ GROUPS = "/v1/inspect/affinitygroups/"
 
 
 async def test_a_preemption_is_replayed_pruned_and_moved_to_another_database(
-    kube, serve, cellwright, database_url, new_database, tmp_path
+    kube, serve, database_url, new_database, tmp_path
 ):
     async def report(*arguments, url=database_url):
-        done = await asyncio.to_thread(cellwright, *arguments, f"--database-url={url}", "--json")
-        assert done.returncode == 0, done.stderr
+        words = [*map(str, arguments), f"--database-url={url}", "--json"]
+        done = await asyncio.to_thread(CliRunner().invoke, cli, words)
+        assert done.exit_code == 0, done.stderr
         return json.loads(done.stdout)
 
     config = rack_config({"a": 1, "b": 1})
@@ -60,6 +63,15 @@ async def test_a_preemption_is_replayed_pruned_and_moved_to_another_database(
         added += 1
         await asyncio.wait([pruning], timeout=0.3)
     assert (await pruning)["deletedEvents"] > before["seq"]
+
+    # A follower that sleeps through a prune finds its next event gone, and rebuilds.
+    follower = one if (await one.get("/v1/status"))["role"] == "follower" else other
+    follower.freeze()
+    await kube.delete("Pod", "more0-0", grace=0)
+    await kube.create_all(hived_gang("last", "b", [1]))
+    await kube.bound("last-0")
+    await report("log", "prune", "--before=now")
+    follower.thaw()
 
     async def agree():
         verified = await report("replay", "--verify")

@@ -122,7 +122,8 @@ def _job():
     container = {"name": "main", "image": "t", "env": [{"name": "KEY", "value": TEMPLATE_SECRET}]}
     role = Role("worker", 1, json.dumps({"spec": {"containers": [container]}}), PodShape(4), 2, 4)
     spec = JobSpec("tune", "vision", "b", (role,), burst=True, max_retries=1)
-    job = Job(JOB, "dana", JOB_SECRET, spec, order=1, created_ms=at(150))
+    order = sum(map(len, [founding(), *_preemption()])) + 1
+    job = Job(JOB, "dana", JOB_SECRET, spec, order=order, created_ms=at(150))
     changed = replace(job, spec=replace(spec, priority=5))
     done = Progress(JobState.SUCCEEDED, at(153), at(210), retries=1, reason="Completed")
 

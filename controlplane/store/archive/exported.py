@@ -13,6 +13,7 @@ from typing import IO, Any, TypeVar
 
 import msgspec
 
+from controlplane import events
 from controlplane.documents import encoding_of
 from controlplane.store import chain
 from controlplane.store.archive import lines
@@ -31,7 +32,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 }
 _OTHER_ARCHIVES = {b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd"}
 _UNPACKING_ERRORS = (EOFError, OSError, zlib.error, lzma.LZMAError)
-_NOT_AN_EXPORT = "this is not the first line of a log from `cellwright log export`"
+_NOT_AN_EXPORT = "it is damaged, or not the start of a file from `cellwright log export`"
 
 
 class _Filing(msgspec.Struct):
@@ -165,7 +166,9 @@ class ExportedLog:
             raise chain.BrokenChain(seq + 1, f"is missing; this line has event {line.seq}")
         body = bytes(line.data).decode()
         if line.hash != chain.link(previous_hash, line.version, body):
-            body = lines.compact(line.data).decode()
+            # A tool may have spaced, escaped or ordered the same JSON in its own way.
+            with contextlib.suppress(msgspec.DecodeError):
+                body = events.encode(events.decode(body)).decode()
             if line.hash != chain.link(previous_hash, line.version, body):
                 raise chain.BrokenChain(line.seq, "does not match the hash chain")
         filing = _decode_filing(body)

@@ -74,19 +74,19 @@ def event_line(entry: Entry) -> bytes:
 
 
 def part_line(part: Header | SnapshotPart | RowPart | End) -> bytes:
-    data = compact(msgspec.json.encode(part))
+    data = _canonical(msgspec.json.encode(part))
     line = Line(part=PARTS[type(part)], crc32=zlib.crc32(data), data=msgspec.Raw(data))
     return msgspec.json.encode(line) + b"\n"
 
 
 def open_part(line: Line, kind: type[Part]) -> Part:
     """Raises ValueError if the line was changed."""
-    data = compact(line.data)
+    data = _canonical(line.data)
     if zlib.crc32(data) != line.crc32:
         raise ValueError(f"the {line.part} line does not match its checksum")
     return msgspec.json.decode(data, type=kind)
 
 
-def compact(data: bytes | msgspec.Raw) -> bytes:
-    """JSON as it was written, before some tool spaced it out or escaped its letters."""
-    return msgspec.json.encode(msgspec.json.decode(data))
+def _canonical(data: bytes | msgspec.Raw) -> bytes:
+    """The same bytes, however a tool has spaced, escaped or ordered the JSON."""
+    return msgspec.json.encode(msgspec.json.decode(data), order="sorted")

@@ -20,7 +20,10 @@ UNDO_CHANGES = 200_000
 
 
 class _Cursor:
-    """A replay that can also go back, by the state's own undo journal."""
+    """A replay that can also go back, by the state's own undo journal.
+
+    It takes the state's hash at each step, so that no reader pays for all changes at once.
+    """
 
     def __init__(self, replay: Replay) -> None:
         self.replay = replay
@@ -39,11 +42,13 @@ class _Cursor:
                 self._marks.pop()
             self.replay.position, mark = self._marks[-1]
             self._draft.undo_to(mark)
+            self.replay.state.hash()
             await pace()
 
     async def step_towards(self, seq: int, pace: Pace) -> None:
         replay = self.replay
         await replay.advance(min(seq, replay.position.seq + MARK_EVENTS), pace)
+        replay.state.hash()
         if len(replay.state.journal.changes) > UNDO_CHANGES:
             self._draft.keep()
             self._draft, self._marks = Draft(replay.state, 0), []
@@ -103,6 +108,7 @@ class Rewinder:
             position, captured = self._checkpoints[saved]
             if await self._still_holds(position):
                 state = await asyncio.to_thread(snapshot.restore, captured)
+                await asyncio.to_thread(state.hash)
                 return _Cursor(Replay(self._log, state, position))
             self._forget()
         return _Cursor(await start_before(self._log, seq))

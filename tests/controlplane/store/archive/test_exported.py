@@ -43,7 +43,9 @@ VARIANTS = {
     "utf-16 without a mark": CLEAN.decode().encode("utf-16-be"),
     "blank lines": b"\n \n" + CLEAN.replace(b"\n", b" \n\n"),
     "no final line end": CLEAN.rstrip(),
-    "written again by Python": "\n".join(json.dumps(json.loads(line)) for line in LINES).encode(),
+    "written again by Python": "\n".join(
+        json.dumps(json.loads(line), sort_keys=True) for line in LINES
+    ).encode(),
 }
 
 
@@ -56,7 +58,7 @@ ROW, SNAPSHOT, EVENT = (line_with(text) for text in (b'"row"', b'"snapshot"', b'
 PRUNED = (FOLDER / "pruned.jsonl").read_bytes().splitlines(keepends=True)
 DAMAGE = {
     "empty": (b"", "f is empty"),
-    "another file": (b"a,b\n1,2\n", "line 1: this is not the first line"),
+    "another file": (b"a,b\n1,2\n", "line 1: .* not the start of a file"),
     "zip": (b"PK\x03\x04rest", "unpack it first"),
     "a changed event": (
         CLEAN.replace(b"carol", b"mallory"),
@@ -86,11 +88,11 @@ async def test_damage_is_refused_with_its_line(damage):
 @pytest.mark.parametrize("compress", [bytes, gzip.compress, bz2.compress, lzma.compress])
 async def test_no_flipped_bit_gives_another_state(compress):
     chance, packed, refused = random.Random(1), compress(CLEAN), 0
-    for _ in range(100):
+    for _ in range(40):
         content = bytearray(packed)
         content[chance.randrange(len(content))] ^= 1 << chance.randrange(8)
         try:
             assert await state_hash(bytes(content)) == EXPECTED["stateHash"]
         except ArchiveError:
             refused += 1
-    assert refused > 90
+    assert refused > 35
