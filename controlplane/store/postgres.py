@@ -25,8 +25,9 @@ from controlplane.store.model import (
     Verdict,
 )
 
-# A silent connection must be given up while the lease can still be renewed on another.
-_POLL_SECONDS = 1.5
+# No shorter: on a busy machine, dropping a slow connection only adds the cost of a new one.
+_POLL_SECONDS = 5.0
+_RELEASE_SECONDS = 1.5
 _SNAPSHOT_SECONDS = 120.0
 _LISTENER_CHECK_SECONDS = 5.0
 _FORGET_AT_ONCE = 10_000
@@ -102,7 +103,7 @@ class PostgresStore:
         return bool(await self.database.execute(statements.RENEW, parameters, _POLL_SECONDS))
 
     async def release(self, token: Token) -> None:
-        await self.database.execute(statements.RELEASE, token._asdict(), _POLL_SECONDS)
+        await self.database.execute(statements.RELEASE, token._asdict(), _RELEASE_SECONDS)
 
     async def post_requests(self, requests: Sequence[tuple[Request, float]]) -> None:
         parameters = _columns(
