@@ -4,7 +4,7 @@ A planner remembers only what spares it work. A new one looks at everything, and
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import islice
 
 from controlplane.draft import Draft
@@ -13,7 +13,7 @@ from controlplane.intake import release_if_empty
 from controlplane.jobs import life
 from controlplane.placement.demand import Demand
 from controlplane.policy import upkeep
-from controlplane.policy.admission import demand_of
+from controlplane.policy.admission import Demands
 from controlplane.policy.agenda import Agenda, Need
 from controlplane.policy.diagnosis import Diagnosis
 from controlplane.policy.elastic import rescale
@@ -37,6 +37,7 @@ from controlplane.usage import virtual_runtime
 _ROUND_WORK = 1024  # a gang looked at counts 1, and an attempt or an event 2
 _LANE_DEPTH = 100  # gangs tried behind a lane's first, where they could fare better
 _RETRY_AFTER_FAULT_MS = 30_000
+_UNGUARDED = nullcontext()
 
 
 class Planner:
@@ -44,20 +45,23 @@ class Planner:
         self,
         report_fault: Callable[[str, Exception], None] | None = None,
         only: Iterable[str] | None = None,
+        explains: bool = True,
     ) -> None:
         """With `report_fault`, a bug that one gang or team sets off does not stop the others.
 
-        `only` names the gangs to begin with, for a forecast.
+        `only` names the gangs to begin with, for a forecast. Without `explains`, a gang that was
+        tried is not told why it waits, which changes no other decision.
         """
         self._report_fault = report_fault
-        self._agenda = Agenda()
+        self._explains = explains
+        self._agenda, self._demands = Agenda(), Demands()
         self._own, self._loans = Lanes(), Lanes()
         self._unexplained: dict[str, dict[str, Lane]] = {}  # by team: new behind a lane's first
         self._hopeless: set[str] = set()
         self._doubtful: set[str] = set()
         self._holds_from_ms = 0
         self._begun = self._is_forecast = only is not None
-        self._agenda.gangs = dict.fromkeys(only or ())
+        self._agenda.gangs.update(dict.fromkeys(only or ()))
         self._backlog: list[str] = []
         self._work = 0
 
@@ -88,11 +92,11 @@ class Planner:
             if agenda.pods:
                 self._watch_pod(draft, agenda.pods.popitem()[0])
             elif agenda.gangs or self._backlog:
-                gang_id = _pop_first(agenda.gangs) if agenda.gangs else self._backlog.pop()
+                gang_id = agenda.gangs.popitem(False)[0] if agenda.gangs else self._backlog.pop()
                 with self._guard(draft, "gang", gang_id):
                     self._tend(draft, gang_id)
             elif agenda.teams:
-                team = _pop_first(agenda.teams)
+                team = agenda.teams.popitem(False)[0]
                 with self._guard(draft, "team", team):
                     self._serve(draft, team)
             elif agenda.loans_due and self._loans.by_team:
@@ -118,14 +122,16 @@ class Planner:
                 each for roster in state.rosters.values() for each in roster.reserving
             }
 
+    def _guard(self, draft: Draft, kind: str, name: str) -> AbstractContextManager[None]:
+        return self._contain(draft, kind, name) if self._report_fault else _UNGUARDED
+
     @contextmanager
-    def _guard(self, draft: Draft, kind: str, name: str) -> Iterator[None]:
+    def _contain(self, draft: Draft, kind: str, name: str) -> Iterator[None]:
         mark = draft.mark()
         try:
             yield
         except Exception as error:
-            if self._report_fault is None:
-                raise
+            assert self._report_fault
             draft.undo_to(mark)
             self._report_fault(name, error)
             self._agenda.set_timer((kind, name), draft.now_ms + _RETRY_AFTER_FAULT_MS)
@@ -181,7 +187,7 @@ class Planner:
         state, agenda, now, team = draft.state, self._agenda, draft.now_ms, gang.spec.team
         if gang.spec.managed and not gang.run:
             dismiss(draft, sorted(state.members[gang.id].pending.values(), key=lambda p: p.order))
-        demand = demand_of(state, gang, now)
+        demand = self._demands.of(state, gang, now)
         if isinstance(demand, Wait):
             self._leave_lanes(gang.id)
             if gang.reservation:
@@ -202,7 +208,8 @@ class Planner:
             elif (lane := each.enter(state, demand)).head is demand:
                 self._greet_head(state, gang, lane, each)
             elif not gang.run and (each is self._own or gang.spec.opportunistic):
-                self._unexplained.setdefault(team, {})[gang.id] = lane
+                if self._explains:
+                    self._unexplained.setdefault(team, {})[gang.id] = lane
                 if lane.refusal and _could_pass(gang, lane.refusal, now):
                     lane.refused_when = None
         agenda.teams[team] = None
@@ -294,7 +301,7 @@ class Planner:
             with self._guard(draft, "gang", gang_id):
                 demand = lane.head if first is None else None
                 if demand is None or demand.gang.id != gang_id:
-                    found = demand_of(state, gang, now)
+                    found = self._demands.of(state, gang, now)
                     if isinstance(found, Wait):
                         self._agenda.gangs[gang_id] = None
                         return True
@@ -314,7 +321,7 @@ class Planner:
 
     def _explain(self, draft: Draft, demand: Demand, refusal: Refusal) -> None:
         gang = draft.state.gangs[demand.gang.id]
-        if gang.run or refusal.borrow != gang.spec.opportunistic:
+        if not self._explains or gang.run or refusal.borrow != gang.spec.opportunistic:
             return
         diagnosis = Diagnosis(draft.state, demand, refusal)
         if gang.wait is None or gang.wait.reason is not diagnosis.reason:
@@ -329,15 +336,9 @@ class Planner:
             del waiting[gang_id]
             gang = state.gangs.get(gang_id)
             if gang and lane.refusal and queue_key(gang) in lane.keys:
-                demand = demand_of(state, gang, draft.now_ms)
+                demand = self._demands.of(state, gang, draft.now_ms)
                 if isinstance(demand, Demand):
                     self._explain(draft, demand, lane.refusal)
-
-
-def _pop_first(ordered: dict[str, None]) -> str:
-    name = next(iter(ordered))
-    del ordered[name]
-    return name
 
 
 def _turn(draft: Draft, lane: Lane) -> Turn:

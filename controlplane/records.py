@@ -84,6 +84,7 @@ class ReservedCell(Record, frozen=True):
 class Reservation(Record, frozen=True):
     pool: PoolKey
     cells: tuple[ReservedCell, ...]
+    awaited: tuple[str, ...] = ()  # under the simulator's quotas, gangs whose GPUs it is to get
 
 
 class Demotion(Record, frozen=True):

@@ -55,7 +55,7 @@ class LengthType(click.ParamType[int]):
     multiple=True,
     type=click.Path(allow_dash=True),
     metavar="FILE",
-    help="The cluster. Repeat it to compare. Default: the log's own, or for --synthetic an example.",
+    help="The cluster. Repeat it to compare. Default: the log's own, or else an example.",
 )
 @click.option(
     "--trace",
@@ -150,7 +150,9 @@ def command(
         if source == "synthetic" and synthetic:
             found = _synthetic(configs, synthetic, seed, (from_ms, to_ms))
         else:
-            found = _read(configs, trace if source == "trace" else None, database_url, (from_ms, to_ms))
+            found = _read(
+                configs, trace if source == "trace" else None, database_url, (from_ms, to_ms)
+            )
         if not found.jobs:
             raise TraceError(" ".join(["there is no job to simulate.", *found.notes]))
     except TraceError as error:

@@ -67,7 +67,9 @@ def _private_cluster(config: Config, cells: Cells, team: str) -> Cluster:
         if not own:
             continue
         chains.append(chain.config)
-        fenced += [PinnedCell(f"{chain.name}{cell}", chain.name, *cell) for cell in _rest(chain, own)]
+        fenced += [
+            PinnedCell(f"{chain.name}{cell}", chain.name, *cell) for cell in _rest(chain, own)
+        ]
         for cell in sorted(own):
             for host in chain.hosts_in(cell):
                 usable.setdefault(host.machine.name, set()).update(host.gpus_in(chain.span(cell)))

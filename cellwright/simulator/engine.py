@@ -73,7 +73,7 @@ class Engine:
     ) -> None:
         """`after_round` is given the state, and how many jobs have left it since the last call."""
         self._cluster, self._checkpoint_ms, self._after_round = cluster, checkpoint_ms, after_round
-        self._state, self._planner = State(cluster.packing), Planner()
+        self._state, self._planner = State(cluster.packing), Planner(explains=False)
         self._gangs = GangMaker(cluster.config)
         self._nodes = {node.name: node for node in cluster.nodes}
         self._outages: Counter[str] = Counter()  # by node, those in progress

@@ -41,7 +41,7 @@ class Failures:
     seed: int = 0
 
     def outages(self, nodes: Iterable[str], from_ms: int, to_ms: int) -> list[Outage]:
-        """A node's random failures follow from its name, so every policy and config has the same."""
+        """A node's random failures follow from its name, so every run has the same ones."""
         names = sorted(nodes)
         found = [o._replace(start_ms=from_ms + o.start_ms) for o in self.named if o.node in names]
         if self.mean_uptime_ms is None:

@@ -1,4 +1,4 @@
-"""Runs each config, policy and load that was asked for, and the private clusters to compare with."""
+"""Runs each config, policy and load that was asked for, and the private clusters beside them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -62,7 +62,7 @@ class Cells:
                 self.pools[name, pinned.chain, pinned.id].hold((pinned.tier, pinned.index), 0)
 
     def _share_nodes(self, quotas: Quotas) -> None:
-        """A chain is one pool, bound for good, and goes by the name of each team with GPUs there."""
+        """A chain is one pool, bound for good, and filed under each team with GPUs there."""
         for _, pool in sorted(self.pools.items()):
             chain = pool.chain
             for host in chain.hosts:

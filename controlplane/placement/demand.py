@@ -65,6 +65,18 @@ class Demand:
         self.needs = list(self.root.all_needs())
         self.gpu_needs = [need for need in self.needs if need.shape.cells]
         self.confined = self.root.confines_any()
+        shapes = (need.shape for need in self.needs)
+        self.minds_peers = any(
+            s.affinity or s.anti_affinity or s.spread or s.sole_claims for s in shapes
+        )
+        self._sources: dict[bool, tuple[Cells, list[Source]]] = {}
+        self._tallies: dict[tuple[Supply, ...], dict[Supply, dict[int, int]]] = {}
+
+    def for_gang(self, gang: Gang) -> "Demand":
+        """For a gang of the same team, with the same members. What was worked out is shared."""
+        twin = object.__new__(Demand)
+        twin.__dict__.update(self.__dict__, gang=gang, spec=gang.spec)
+        return twin
 
     @property
     def is_uniform(self) -> bool:
@@ -73,6 +85,12 @@ class Demand:
         return len(sizes) <= 1 and not self.confined
 
     def sources(self, cells: Cells, borrow: bool) -> list[Source]:
+        known = self._sources.get(borrow)
+        if known is None or known[0] is not cells:
+            known = self._sources[borrow] = (cells, self._find_sources(cells, borrow))
+        return known[1]
+
+    def _find_sources(self, cells: Cells, borrow: bool) -> list[Source]:
         """A gang lies in one chain, unless it names GPU types that no one chain has."""
         types = sorted({need.shape.cell_type for need in self.gpu_needs})
         if not types:
@@ -92,7 +110,10 @@ class Demand:
 
     def tally(self, source: Source) -> dict[Supply, dict[int, int]]:
         """For each supply, how many pods of each size."""
-        counts: dict[Supply, dict[int, int]] = {}
+        key = tuple(source.values())
+        if key in self._tallies:
+            return self._tallies[key]
+        counts = self._tallies[key] = {}
         for need in self.gpu_needs:
             supply = source[need.shape.cell_type]
             sizes, size = counts.setdefault(supply, {}), gpus_of(need.shape, supply.chain)

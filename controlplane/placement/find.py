@@ -1,6 +1,6 @@
 """Finds a demand's best place among its sources, or says what was in the way."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from controlplane.cells.pools import Pool
 from controlplane.cells.quotas import Quotas
@@ -52,7 +52,7 @@ def _under_quotas(
     if isinstance(found, NoRoom):
         found.searched |= bool(allowed)  # what any team frees may help
     elif lent_gpus(found):
-        on_idle_gpus = _best_of(state, demand, replace(terms, gentle=True), allowed)
+        on_idle_gpus = _best_of(state, demand, terms._replace(gentle=True), allowed)
         return found if isinstance(on_idle_gpus, NoRoom) else on_idle_gpus
     return found
 
@@ -66,10 +66,9 @@ def _best_of(
         if not demand.may_fit(source):
             continue
         peers = _peers(state, demand, terms)
-        concerned = any(map(peers.concerns, demand.members))
-        search = Search(state, demand, source, terms, peers if concerned else None)
+        search = Search(state, demand, source, terms, peers)
         picks = search.run()
-        if picks is None and (concerned or _order_matters(demand, source)):
+        if picks is None and (peers or _order_matters(demand, source)):
             picks = search.run(thorough=True)
         if picks is None:
             failure.searched = True
@@ -85,9 +84,13 @@ def _best_of(
     return failure if best is None else best
 
 
-def _peers(state: State, demand: Demand, terms: Terms) -> Peers:
+def _peers(state: State, demand: Demand, terms: Terms) -> Peers | None:
+    """None where no rule between pods bears on the demand."""
+    if not (demand.minds_peers or state.machines.anti_affinity):
+        return None
     moving = demand.gang.id if demand.gang.run and not demand.beside else ""
-    return Peers(state, ignoring_gang=moving, firm=not (terms.borrow or terms.gentle))
+    peers = Peers(state, ignoring_gang=moving, firm=not (terms.borrow or terms.gentle))
+    return peers if any(map(peers.concerns, demand.members)) else None
 
 
 def _order_matters(demand: Demand, source: Source) -> bool:

@@ -1,6 +1,5 @@
 """A placement in the making: members are put on units one by one, and can be taken off again."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from controlplane.cells.chain import Host
@@ -17,12 +16,11 @@ from controlplane.records import Slot
 from controlplane.state import State
 
 
-@dataclass(frozen=True, slots=True)
-class Terms:
+class Terms(NamedTuple):
     now_ms: int
     borrow: bool = False  # on anyone's idle GPUs, not on the team's own cells
     gentle: bool = False  # without evicting a borrower
-    fences: Fences = field(default_factory=dict)
+    fences: Fences = {}
 
 
 class Pick(NamedTuple):

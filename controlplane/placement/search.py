@@ -62,7 +62,14 @@ class Search:
         if not thorough:
             self._steps += 2 * len(self._state.machines)
         try:
-            for _ in self._group(self._demand.root, scope):
+            demand = self._demand
+            plain = len(demand.needs) == 1 and not (demand.confined or thorough or self._peers)
+            ways = (
+                self._first_way(demand.needs[0], scope)
+                if plain
+                else self._group(demand.root, scope)
+            )
+            for _ in ways:
                 return list(self.plan.picks)
         except _OutOfSteps:
             self.gave_up = True

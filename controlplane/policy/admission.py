@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from weakref import WeakKeyDictionary
 
 from controlplane.cells.cluster import Cells
+from controlplane.config.model import Config
 from controlplane.fit.member import Member
 from controlplane.gangs import MAX_GANG_PODS, GangSpec, Group
 from controlplane.levels import LEVEL_WEIGHTS, Level
@@ -26,6 +27,7 @@ from controlplane.state import State
 
 _MOST_COUNTED = 32
 _MOST_VERDICTS = 4096
+_LARGEST_REMEMBERED = 16  # pods
 # For each config's cells: an empty, healthy copy, and what was found to fit there.
 _empty_clusters: WeakKeyDictionary[Cells, tuple[State, dict[Hashable, bool]]] = WeakKeyDictionary()
 
@@ -58,6 +60,30 @@ def demand_of(state: State, gang: Gang, now_ms: int) -> Demand | Wait:
         return Wait(Reason.MISSING_PODS, "it has no pod to place")
     demand = Demand(gang, members)
     return _never_fits(state, demand) or demand
+
+
+class Demands:
+    """`demand_of`, remembered for waiting gangs whose members come from the same template."""
+
+    def __init__(self) -> None:
+        self._config: Config | None = None
+        self._known: dict[Hashable, Demand] = {}
+
+    def of(self, state: State, gang: Gang, now_ms: int) -> Demand | Wait:
+        spec = gang.spec
+        if not spec.managed or gang.run or gang.suspended or gang.not_before_ms > now_ms:
+            return demand_of(state, gang, now_ms)
+        if self._config is not state.config or len(self._known) >= _MOST_VERDICTS:
+            self._config, self._known = state.config, {}
+        # The remembered demand keeps its root alive, so no other root can get that id.
+        who = (spec.team, spec.namespace, spec.user, spec.level)
+        key = (id(spec.root), who, spec.opportunistic, spec.pinned_cell)
+        if known := self._known.get(key):
+            return known.for_gang(gang)
+        found = demand_of(state, gang, now_ms)
+        if isinstance(found, Demand) and len(found.members) <= _LARGEST_REMEMBERED:
+            self._known[key] = found
+        return found
 
 
 def namespace_admitted(state: State, team: str, namespace: str) -> bool:

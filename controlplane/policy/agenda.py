@@ -1,8 +1,8 @@
 """What needs another look, worked out from what changed. Nothing here is part of the state."""
 
 import heapq
-from collections import Counter
-from enum import Enum
+from collections import Counter, OrderedDict
+from enum import IntEnum
 
 from controlplane.draft import Draft
 from controlplane.records import Gang, Pod, Slot
@@ -11,7 +11,7 @@ from controlplane.state import State
 Timer = tuple[str, str]  # "gang", "team", "pod" or "jobs", and which
 
 
-class Need(Enum):
+class Need(IntEnum):
     """The changes that could help, beyond those in a gang's own team and in hardware."""
 
     NOTHING_ELSE = 0
@@ -21,8 +21,8 @@ class Need(Enum):
 
 class Agenda:
     def __init__(self) -> None:
-        self.gangs: dict[str, None] = {}  # ordered sets
-        self.teams: dict[str, None] = {}
+        self.gangs: OrderedDict[str, None] = OrderedDict()  # sets, first in and first out
+        self.teams: OrderedDict[str, None] = OrderedDict()
         self.pods: dict[str, None] = {}
         self.loans_due = False
         self.config_changed = False
@@ -51,8 +51,8 @@ class Agenda:
         self.gangs.update(self.short_handed.pop(team, {}))
 
     def _wake(self, change: Need) -> None:
-        for need in Need:
-            if need.value >= change.value:
+        for need in self._epochs:
+            if need >= change:
                 self._epochs[need] += 1
                 for team in self._watching[need]:
                     self._revisit(team)

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from controlplane.cells.pools import Pool
 from controlplane.cells.quotas import Quotas
 from controlplane.gangs import GangSpec
 from controlplane.placement.demand import Demand, declared, total_gpus
-from controlplane.placement.fence import Fences
-from controlplane.records import Gang, Slot
+from controlplane.policy.victims import Victim, owned_slots
+from controlplane.records import Gang, Reservation, Slot
 from controlplane.state import State
 
 
@@ -46,16 +47,39 @@ def within_quota(state: State, gang: Gang, slots: Iterable[Slot]) -> bool:
     )
 
 
-def quota_frees_ms(
-    state: State, quotas: Quotas, team: str, fences: Fences, ends: list[tuple[int, list[Slot]]]
-) -> int:
-    """When the first holder has its count, if slots go at the times in `ends`. 0 if unknown."""
-    starts = []
-    for (_, chain, _), fence in fences.items():
-        short, start = fence.gpus - quotas.left(team, chain), 0
-        for end_ms, slots in sorted(ends, key=lambda end: end[0]):
-            if short <= 0:
-                break
-            short, start = short - gpus_by_chain(state, slots)[chain], end_ms
-        starts.append(start if short <= 0 else 0)
-    return min(starts, default=0)
+def reserve_count(
+    state: State, quotas: Quotas, demand: Demand, pool: Pool, leaving: list[Victim]
+) -> Reservation | None:
+    """The head gets what is left of the count, and the GPUs of the fewest jobs that make it up.
+
+    As with cells, what other jobs free is open to the gangs behind it.
+    """
+    chain = pool.chain.name
+    short, awaited = _needed(state, demand, pool) - quotas.left(demand.spec.team, chain), []
+    sized = [(victim, gpus_by_chain(state, victim.slots)[chain]) for victim in leaving]
+    for victim, gpus in sorted(sized, key=lambda each: (each[0].rank, -each[1])):
+        if short > 0 and gpus:
+            short -= gpus
+            awaited += [] if victim.is_extra else [victim.gang.id]
+    return Reservation(pool.key, (), tuple(awaited)) if short <= 0 else None
+
+
+def count_kept(state: State, demand: Demand, reservation: Reservation) -> int:
+    """How much of the team's unused count is kept for the reservation's holder."""
+    if state.cells.quotas is None:
+        return 0
+    pool = state.cells.pools[reservation.pool]
+    slots = (
+        slot for gang in still_awaited(state, reservation) for slot in owned_slots(state, gang)
+    )
+    return max(0, _needed(state, demand, pool) - gpus_by_chain(state, slots)[pool.chain.name])
+
+
+def still_awaited(state: State, reservation: Reservation) -> list[Gang]:
+    gangs = filter(None, map(state.gangs.get, reservation.awaited))
+    return [gang for gang in gangs if gang.run and (gang.run.has_standby or not gang.run.borrowed)]
+
+
+def _needed(state: State, demand: Demand, pool: Pool) -> int:
+    tallies = map(demand.tally, demand.sources(state.cells, borrow=False))
+    return max(total_gpus(tally.get(pool, {})) for tally in tallies)

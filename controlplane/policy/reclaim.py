@@ -45,7 +45,8 @@ class Reclaim:
     def _clear_rivals(self, gang: Gang, wanted: Sequence[Wanted]) -> list[str]:
         """Borrowers that anti-affinity sets against a member, on whatever node they are."""
         state = self._state
-        while not wanted[0][0].borrowed:
+        hostile = state.machines.anti_affinity or any(m.shape.anti_affinity for _, m in wanted)
+        while hostile and not wanted[0][0].borrowed:
             peers = Peers(state, firm=True)
             rivals = [
                 rival

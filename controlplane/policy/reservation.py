@@ -6,11 +6,11 @@ from controlplane.cells.pools import Pool
 from controlplane.draft import Draft
 from controlplane.events import CellsReserved
 from controlplane.levels import Level
-from controlplane.placement.demand import Demand, Source, total_gpus
+from controlplane.placement.demand import Demand, Source
 from controlplane.placement.fence import Fence, Fences
 from controlplane.placement.find import Placement
 from controlplane.placement.plan import Terms
-from controlplane.policy.quotas import quota_frees_ms
+from controlplane.policy.quotas import count_kept, reserve_count, still_awaited
 from controlplane.policy.victims import (
     WHOLE,
     YIELDING,
@@ -19,7 +19,7 @@ from controlplane.policy.victims import (
     owned_slots,
     team_extras,
 )
-from controlplane.records import Gang, PoolKey, Reservation, ReservedCell, Slot
+from controlplane.records import Gang, Reservation, ReservedCell
 from controlplane.state import State
 
 _NEVER = 2**63
@@ -51,7 +51,7 @@ class Ahead:
                 if reservation != gang.reservation:
                     draft.emit(CellsReserved(draft.now_ms, gang.id, reservation))
             if reservation:
-                gpus = _count_reserved(draft.state, demand, reservation.pool)
+                gpus = count_kept(draft.state, demand, reservation)
                 self._fences[reservation.pool] = Fence(gang.id, reservation, gpus)
         return self._fences
 
@@ -61,23 +61,15 @@ class Ahead:
         open_ = [s for s in sources if not any(pool.key in self._fences for pool in _pools(s))]
         if not open_:
             return None
-        if quotas := state.cells.quotas:
-            limits = quotas.limits[demand.spec.team]
-            pools = (pool for source in open_ for pool in _pools(source))
-            fits = (p for p in pools if _count_reserved(state, demand, p.key) <= limits[p.key[1]])
-            return next((Reservation(pool.key, ()) for pool in fits), None)
         leaving = _in_order_of_leaving(state, demand.gang, draft.now_ms)
+        if quotas := state.cells.quotas:
+            pools = (pool for source in open_ for pool in _pools(source))
+            counts = (reserve_count(state, quotas, demand, pool, leaving) for pool in pools)
+            return next(filter(None, counts), None)
         found = make_room(draft, demand, leaving, Terms(draft.now_ms), open_, fewest=False)
         if found is None and len(open_) == len(sources):
             self._hopeless.add(demand.gang.id)
         return _reservation(found[1]) if found else None
-
-
-def _count_reserved(state: State, demand: Demand, key: PoolKey) -> int:
-    if state.cells.quotas is None:
-        return 0
-    tallies = (demand.tally(source) for source in demand.sources(state.cells, borrow=False))
-    return max(total_gpus(tally.get(state.cells.pools[key], {})) for tally in tallies)
 
 
 def _pools(source: Source) -> list[Pool]:
@@ -132,24 +124,13 @@ def _reservation(placement: Placement) -> Reservation:
     return Reservation(pool.key, tuple(sorted(cells, key=lambda cell: (cell.tier, cell.number))))
 
 
-def _declared_ends(state: State, team: str, now_ms: int) -> list[tuple[int, list[Slot]]]:
-    ends = [(0, victim.slots) for victim in team_extras(state, team)]
-    for _, gang_id in state.rosters[team].running:
-        gang = state.gangs[gang_id]
-        end_ms = 0 if gang.run and gang.run.yields else declared_end_ms(gang, now_ms)
-        if end_ms is not None:
-            ends.append((end_ms, owned_slots(state, gang)))
-    return ends
-
-
 def reserved_until_ms(state: State, fences: Fences, now_ms: int) -> int:
     """No holder of these is expected to start sooner. A gang that ends by then delays nobody."""
-    if quotas := state.cells.quotas:
-        team = state.gangs[next(iter(fences.values())).holder].spec.team
-        return quota_frees_ms(state, quotas, team, fences, _declared_ends(state, team, now_ms))
     starts = []
     for key, fence in fences.items():
         pool, ends = state.cells.pools[key], [0]
+        if reservation := state.gangs[fence.holder].reservation:
+            ends += (declared_end_ms(g, now_ms) or 0 for g in still_awaited(state, reservation))
         for root in filter(None, map(pool.roots.get, fence.parts)):
             for host in pool.chain.hosts_in(root.cell):
                 reserved = fence.mask(root, host.machine.name) & pool.chain.span(root.cell)

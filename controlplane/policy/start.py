@@ -49,7 +49,9 @@ def may_burst(state: State, gang: Gang) -> bool:
 def allowed_sources(state: State, demand: Demand, borrow: bool) -> list[Source] | Refusal:
     sources = demand.sources(state.cells, borrow)
     limits = [over_limit(state, demand, source) for source in sources]
-    if limits and all(limits):
+    if not any(limits):
+        return sources
+    if all(limits):
         return Refusal(borrow=borrow, limit=limits[0])
     return [source for source, limit in zip(sources, limits, strict=True) if not limit]
 
@@ -139,6 +141,8 @@ def ends_in_time(gang: Gang, refusal: Refusal, now_ms: int) -> bool:
 
 def _fences(draft: Draft, ahead: Ahead, sources: list[Source]) -> Fences:
     fences, pools = ahead.fences(draft), draft.state.cells.pools
+    if not fences:
+        return {}
     supplies = {supply for source in sources for supply in source.values()}
     return {key: fence for key, fence in fences.items() if pools[key] in supplies}
 

@@ -71,7 +71,9 @@ class _Collector:
                 self._closed.append(_advanced(self._open.pop(gang_id), now_ms))
             else:
                 self._measure(gang, now_ms)
-        elif gang and self.admits and isinstance(event, e.GangArrived | e.GangWaited | e.GangPlaced):
+        elif (
+            gang and self.admits and isinstance(event, e.GangArrived | e.GangWaited | e.GangPlaced)
+        ):
             self._open_one(gang_id, now_ms)  # a new gang, or new pods under a finished one's name
             self._measure(gang, now_ms)
 

@@ -133,7 +133,9 @@ def _unusual_date_ms(text: str) -> int:
 
 def _spelled_seconds(text: str) -> float | None:
     if clock := _CLOCK.fullmatch(text):
-        days, hours, minutes, seconds = (float((n or "0").replace(",", ".")) for n in clock.groups())
+        days, hours, minutes, seconds = (
+            float((n or "0").replace(",", ".")) for n in clock.groups()
+        )
         return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
     amounts = _AMOUNT.findall(text) if len(text) < 100 else []
     if not amounts or _AMOUNT.sub("", text) or any(unit not in UNIT_SECONDS for _, unit in amounts):

@@ -70,7 +70,10 @@ def _breakdown(
     names = group_names(groups, by_size)
     labels = [f"{name} GPU" + "s" * (name != "1") for name in names] if by_size else names
     yield f"<h2>{table.caption}</h2>"
-    for title, field in (("Mean", "mean_wait_seconds"), ("Mean excess", "mean_excess_wait_seconds")):
+    for title, field in (
+        ("Mean", "mean_wait_seconds"),
+        ("Mean excess", "mean_excess_wait_seconds"),
+    ):
         series: plots.Series = {
             run.label: [getattr(each[name], field) / 60 if name in each else 0 for name in names]
             for run, each in zip(runs, groups, strict=True)

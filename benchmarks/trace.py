@@ -1,0 +1,80 @@
+"""Every policy on one trace: the figures and the plot of docs/simulator.md, and what they cost.
+
+python -m benchmarks.trace --config CLUSTER.yaml --trace JOBS.csv.gz [--plot docs/simulator.svg]
+"""
+
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import click
+
+from benchmarks.harness import machine, markdown_table
+from cellwright.commands.config_file import load_config_file
+from cellwright.simulator.engine import Outcome
+from cellwright.simulator.figures import Run, summarize
+from cellwright.simulator.inputs.files import read_trace
+from cellwright.simulator.outputs.page import headline_plots
+from cellwright.simulator.outputs.plots import side_by_side
+from cellwright.simulator.policies import PRIVATE, Policy, read_policies
+from cellwright.simulator.study import Result, Scenario, Study
+from cellwright.simulator.trace import Job
+from controlplane.config.model import Config
+
+_FILE = click.Path(exists=True, dir_okay=False)
+_TITLES = (
+    "Policy|Mean wait|p99 wait|Mean delay|Start later|Finish later|Worst|Preemptions|"
+    "Lost GPU-hours|Fragmented|CPU seconds"
+)
+
+
+def timed(config: Config, jobs: list[Job], policy: Policy) -> tuple[list[Outcome], float]:
+    """One policy on one core, with its processor time."""
+    began = time.process_time()
+    by_id = {}
+    for task in Study(jobs, {"": config}).tasks(Scenario("", policy), jobs):
+        by_id.update(zip((job.id for job in task.jobs), task.run(), strict=True))
+    seconds = time.process_time() - began
+    click.echo(f"{policy}: {len(jobs):,} jobs in {seconds:.1f} s", err=True)
+    return [by_id.get(job.id, Outcome()) for job in jobs], seconds
+
+
+def row(run: Run, seconds: float) -> list[str]:
+    waits = run.overall
+    minutes = (waits.mean_wait_seconds, waits.p99_wait_seconds, waits.mean_delay_seconds)
+    return [
+        f"`{run.policy}`",
+        *(f"{each / 60:,.1f} min" for each in minutes),
+        f"{waits.started_later:,}",
+        f"{waits.finished_later:,}",
+        f"{waits.worst_later_seconds / 3600:,.1f} h",
+        f"{run.preemptions:,}",
+        f"{run.lost_gpu_hours:,.0f}",
+        f"{run.fragmentation:.1%}",
+        f"{seconds:.0f}",
+    ]
+
+
+@click.command(help=__doc__)
+@click.option("--config", "config_path", type=_FILE, required=True)
+@click.option("--trace", type=_FILE, required=True)
+@click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="Write an SVG here.")
+def main(config_path: str, trace: str, plot: Path | None) -> None:
+    config, jobs = load_config_file(config_path).config, read_trace(Path(trace).read_bytes()).jobs
+    policies, cells = read_policies(["all"]), Policy("cells")
+    tenth = sorted(jobs, key=lambda job: job.submit_ms)[: max(1, len(jobs) // 10)]
+    with ProcessPoolExecutor() as pool:
+        futures = {policy: pool.submit(timed, config, jobs, policy) for policy in policies}
+        tenth_seconds = pool.submit(timed, config, tenth, cells).result()[1]
+        done = {policy: future.result() for policy, future in futures.items()}
+    results = [Result(Scenario("", p), config, jobs, done[p][0], done[PRIVATE][0]) for p in policies]
+    runs = summarize(results, []).runs
+    rows = (row(run, done[policy][1]) for run, policy in zip(runs, policies, strict=True))
+    click.echo(f"{len(jobs):,} jobs; {machine()}\n\n{markdown_table(_TITLES.split('|'), rows)}\n")
+    click.echo(f"All jobs cost {done[cells][1] / tenth_seconds:.1f} times the first tenth (cells).")
+    if plot:
+        plot.write_text(side_by_side(*headline_plots(runs)), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
