@@ -1,6 +1,7 @@
 # A gang of two pods that each claim four GPUs through dynamic resource allocation (DRA).
 # Cellwright allocates exactly the devices of each pod's cells. It needs Kubernetes 1.34 and a
 # DRA driver, such as NVIDIA's, that publishes the nodes' GPUs and the class gpu.nvidia.com.
+# `cellwright dev` simulates one:
 #
 #   kubectl apply -f examples/dra-job.yaml
 #   kubectl get pods,resourceclaims

@@ -17,6 +17,7 @@ from cellwright.commands.config_file import load_config_file
 from cellwright.dev.client import KubeClient, KubeError
 from cellwright.dev.cluster import Cluster, local_cluster
 from cellwright.dev.demo import example_config, start_demo
+from cellwright.dev.devices import simulated_devices
 from cellwright.dev.kubelet import Kubelet
 from cellwright.dev.narrator import Narrator
 from cellwright.dev.nodes import simulated_nodes
@@ -74,7 +75,7 @@ class DevCluster:
         self._services = services
         self._options = options
         self._kubectl = kubectl
-        self._node_names: set[str] = set()
+        self._simulated: set[str] = set()
 
     async def run_until_stopped(self, config: Config, demo: bool) -> None:
         task = asyncio.create_task(self._run(config, demo))
@@ -119,25 +120,27 @@ class DevCluster:
             await asyncio.sleep(CHECK_SECONDS)
 
     async def _add_nodes(self, client: KubeClient, config: Config) -> None:
-        nodes = {node["metadata"]["name"]: node for node in simulated_nodes(config)}
-        names = [name for name in nodes if name not in self._node_names]
-        self._node_names.update(names)
+        manifests = (*simulated_nodes(config), *simulated_devices(config))
+        wanted = {f"{each['kind']} {each['metadata']['name']}": each for each in manifests}
+        names = [name for name in wanted if name not in self._simulated]
+        self._simulated.update(names)
         outcomes = await asyncio.gather(
-            *(client.create(nodes[name]) for name in names), return_exceptions=True
+            *(client.create(wanted[name]) for name in names), return_exceptions=True
         )
         for name, outcome in zip(names, outcomes, strict=True):
             made_by_user = isinstance(outcome, KubeError) and outcome.status == 409
             if isinstance(outcome, Exception) and not made_by_user:
-                click.echo(f"Node {name} is not simulated: {outcome}", err=True)
+                click.echo(f"{name} is not simulated: {outcome}", err=True)
 
     def _introduce(self, url: str, config: Config) -> None:
         gpus = sum(len(node.gpus) for chain in config.chains for node in chain.nodes)
+        nodes = {node.name for chain in config.chains for node in chain.nodes}
         exports = [f"export KUBECONFIG={shlex.quote(str(self._cluster.kubeconfig))}"]
         if self._kubectl and self._kubectl.is_relative_to(cache_folder()):
             exports.append(f'export PATH={shlex.quote(str(self._kubectl.parent))}:"$PATH"')
         lines = [
             "",
-            f"Cellwright is ready, with {gpus} simulated GPUs on {len(self._node_names)} nodes.",
+            f"Cellwright is ready, with {gpus} simulated GPUs on {len(nodes)} nodes.",
             "",
             f"  Console and API   {url}",
             f"  Virtual clusters  {', '.join(config.teams) or 'none'}",

@@ -67,7 +67,9 @@ async def test_the_example_cluster_places_gangs_and_ctrl_c_leaves_nothing(dev):
     await printed(service, "placed gang demo-bert of research")
     async with client_for(kubeconfig) as kube:
         await kube.create(yaml.safe_load(EXAMPLE.read_text()))
+        await kube.create_all(yaml.safe_load_all(EXAMPLE.with_name("dra-job.yaml").read_text()))
     await printed(service, r"pretrain-0-\w+  rack\d-node\d  GPUs 0,1,2,3,4,5,6,7")
+    await printed(service, r"finetune-1-\w+  rack\d-node\d  GPUs \d,\d,\d,\d")
 
     children = psutil.Process(service.process.pid).children(recursive=True)
     service.process.send_signal(signal.SIGINT)
