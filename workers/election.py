@@ -67,7 +67,9 @@ class Election:
         self._store = store
         self._clock = clock
         self._highest_epoch = 0  # so that a restored database does not hand out an epoch twice
-        self._expired_since: float | None = None
+        # A process that starts to find the lease expired has shared no stall with its holder,
+        # and has most likely come to replace it.
+        self._expired_since: float | None = float("-inf")
         self._stands_from = float("-inf")
 
     def stand_back(self, seconds: float) -> None:
