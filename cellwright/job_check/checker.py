@@ -19,10 +19,10 @@ from controlplane.jobs.specs import job_spec
 from controlplane.policy.admission import objection
 from controlplane.state import State
 from workers.adapters.hived.adapter import HivedAdapter
-from workers.adapters.hived.spec import SPEC
+from workers.adapters.hived.spec import ENABLE_RESOURCE, SPEC
 from workers.adapters.parts.terms import Defaults, terms_of, with_terms
 from workers.adapters.plain import TEAM_LABEL, PlainPodAdapter
-from workers.adapters.warnings import pod_warnings
+from workers.adapters.warnings import NOT_HANDED_OVER, asks_for, misses_extender, pod_warnings
 from workers.jobs.adapter import template_shape, without_nulls
 from workers.kube.objects import Meta, Object, Pod
 from workers.kube.protocol import Kube
@@ -56,11 +56,14 @@ class Report:
 
 def check(data: bytes, config: Config | None) -> Report:
     """Raises DocumentError."""
-    checker = _Checker(config)
-    for each in objects_in(data, MAX_FILE_BYTES):
+    checker, objects = _Checker(config), objects_in(data, MAX_FILE_BYTES)
+    if not objects:
+        raise DocumentError("it is empty")
+    for each in objects:
         checker.check(each)
     if not checker.report.checked:
-        raise DocumentError("it holds no pod, no workload with a pod template, and no job")
+        message = "nothing was checked: the file holds no pod, no pod template and no job"
+        checker.report.warnings.append(Finding("", "", message))
     return checker.report
 
 
@@ -125,6 +128,7 @@ class _Checker:
             pods[path] = pod
         defaults = Defaults((*(pod.metadata for pod in pods.values()), meta))
         is_meant_for_us = any(pod.spec.scheduler_name in _OURS for pod in pods.values())
+        expects_extender = any(asks_for(pod.spec, ENABLE_RESOURCE) for pod in pods.values())
         launcher_idles = document["kind"] == "MPIJob" and not at(
             document, "spec", "runLauncherAsWorker"
         )
@@ -137,6 +141,8 @@ class _Checker:
             ours = pod.spec.scheduler_name in _OURS
             idle = launcher_idles and "launcher" in path.lower()
             warnings = list(pod_warnings(pod, ours=ours, idle_launcher=idle))
+            if ours and expects_extender and misses_extender(pod):
+                warnings.append(NOT_HANDED_OVER)
             try:
                 member = self._membership(pod, defaults)
                 if ours or SPEC in pod.metadata.annotations:

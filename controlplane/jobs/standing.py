@@ -14,7 +14,7 @@ def standing(state: State, job: Job, wait: Wait | None = None) -> tuple[str, str
         return Reason.SUSPENDED, "It is suspended, and out of the queue until it is resumed."
     refusal = progress.refusal and f"Kubernetes refused one of its pods: {progress.refusal}"
     if progress.state is JobState.RUNNING:
-        return Reason.RUNNING, _sentences(wait and wait.message, refusal or progress.message)
+        return Reason.RUNNING, _sentences(wait.message if wait else "", refusal or progress.message)
     wait = wait or gang.wait
     if refusal and (progress.parked_until_ms or gang.run or not wait):
         return Reason.POD_REFUSED, refusal
@@ -23,5 +23,5 @@ def standing(state: State, job: Job, wait: Wait | None = None) -> tuple[str, str
     return Reason.STARTING if gang.run else "", progress.message
 
 
-def _sentences(first: str | None, second: str) -> str:
+def _sentences(first: str, second: str) -> str:
     return f"{first.rstrip('.')}. {second}" if first and second else first or second

@@ -22,8 +22,8 @@ GATES = [{"name": "example.com/quota"}]
 class Team:
     """A namespace, and a virtual cluster of its name with racks of two 8-GPU nodes."""
 
-    def __init__(self, kube, name):
-        self.kube, self.name = kube, name
+    def __init__(self, kube, kubelet, name):
+        self.kube, self.kubelet, self.name = kube, kubelet, name
 
     async def create(self, manifest):
         manifest["metadata"]["namespace"] = self.name
@@ -89,7 +89,7 @@ def rack_of(bound_pod):
 
 
 @pytest.fixture
-def teams(kube, serve):
+def teams(kube, kubelet, serve):
     async def start(racks_by_team, **settings):
         racks = sum(racks_by_team.values())
         config = rack_config({}, racks, **settings)
@@ -100,7 +100,7 @@ def teams(kube, serve):
         places = itertools.product(range(racks), range(2))
         nodes = [node(f"r{rack}-n{index}", labels={"rack": f"r{rack}"}) for rack, index in places]
         await kube.create_all([*nodes, *map(namespace, racks_by_team)])
-        return await serve(config), {name: Team(kube, name) for name in racks_by_team}
+        return await serve(config), {name: Team(kube, kubelet, name) for name in racks_by_team}
 
     return start
 
@@ -309,16 +309,15 @@ async def a_new_owner_under_an_old_group_is_a_new_gang(team):
     source = template(5, **op.in_group(PLUGINS, "train"))
     owner = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "train"}}
     old = await team.create(owner)
-    staying, leaving = (op.pod_from(source, f"old-{index}", old) for index in range(2))
-    staying["metadata"]["finalizers"] = ["example.com/slow"]
-    await team.create_all([staying, leaving])
+    team.kubelet.hold_terminating("old-0")
+    await team.create_all(op.pod_from(source, f"old-{index}", old) for index in range(2))
     await team.bound("old", 2)
     await team.delete("ConfigMap", "train")
     new = await team.create(owner)
     await team.kube.gone("old-1", namespace=team.name)
     await team.create_all(op.pod_from(source, f"new-{index}", new) for index in range(2))
-    await team.waiting("new", count=2)
-    await team.patch("Pod", "old-0", {"metadata": {"finalizers": None}})
+    await team.waiting("new", "needs 2", 2)
+    team.kubelet.release("old-0")
     await team.bound("new", 2)
 
 

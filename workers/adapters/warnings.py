@@ -27,6 +27,10 @@ NOT_ASKED = (
     f"{ENABLE_RESOURCE}, so kube-scheduler places it without asking Cellwright, and no GPUs are "
     "chosen for it"
 )
+NOT_HANDED_OVER = (
+    f"unlike its siblings, it lacks the resource {ENABLE_RESOURCE}. Where Cellwright runs as an "
+    "extender, kube-scheduler places it without asking"
+)
 
 
 def pod_warnings(pod: PodTemplate, *, ours: bool, idle_launcher: bool = False) -> tuple[str, ...]:
@@ -35,7 +39,7 @@ def pod_warnings(pod: PodTemplate, *, ours: bool, idle_launcher: bool = False) -
     if SPEC not in meta.annotations:
         return ()
     found = []
-    if not (ours or BIND_INFO in meta.annotations or _asks_for(spec, ENABLE_RESOURCE)):
+    if not (ours or BIND_INFO in meta.annotations) and misses_extender(pod):
         found.append(NOT_ASKED)
     is_launcher = any(meta.labels.get(key, "").lower() == "launcher" for key in _ROLE_LABELS)
     # The MPI operator numbers a launcher only if it is a worker too.
@@ -43,12 +47,16 @@ def pod_warnings(pod: PodTemplate, *, ours: bool, idle_launcher: bool = False) -
         found.append(IDLE_LAUNCHER)
     if not (_reads_isolation(spec) or spec.resource_claims):
         found.append(NOT_PASSED_ON)
-    if _asks_for(spec, GPU_RESOURCE):
+    if asks_for(spec, GPU_RESOURCE):
         found.append(ASKED_TWICE)
     return tuple(found)
 
 
-def _asks_for(spec: PodSpec, resource: str) -> bool:
+def misses_extender(pod: PodTemplate) -> bool:
+    return SPEC in pod.metadata.annotations and not asks_for(pod.spec, ENABLE_RESOURCE)
+
+
+def asks_for(spec: PodSpec, resource: str) -> bool:
     asked = (each.resources for each in (*spec.containers, *spec.init_containers))
     return any(str((r.limits | r.requests).get(resource, 0)) != "0" for r in asked if r)
 

@@ -76,6 +76,19 @@ def test_one_fault(made, words):
     assert words in only
 
 
+def test_a_file_without_pods_is_not_called_clean():
+    assert "nothing was checked" in findings("kind: Service")[0]
+
+
+def test_a_member_that_the_extender_would_not_be_asked_about():
+    worker = annotated()
+    limits = {"hivedscheduler.microsoft.com/pod-scheduling-enable": 1}
+    worker["spec"]["containers"][0]["resources"]["limits"] = limits
+    idle, unasked = findings([op.mpi_job("m", 2, worker, annotated())])
+    assert "holds a GPU" in idle
+    assert "Launcher" in unasked and "without asking" in unasked
+
+
 def test_an_annotation_on_the_workload_does_nothing():
     job = op.job("j", 2, op.template(8))
     job["metadata"]["annotations"] = {SCHEDULING_SPEC: "virtualCluster: a"}
@@ -126,7 +139,7 @@ def test_a_file_from_windows(encoding):
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [("", "no pod"), ("kind: Service", "no pod"), ("a: [", "line "), ("- 1", "document 1")],
+    [("", "empty"), ("a: [", "line "), ("- 1", "document 1")],
 )
 def test_a_file_that_cannot_be_checked(content, words):
     result = run(content)
