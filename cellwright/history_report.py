@@ -7,7 +7,8 @@ from typing import Any
 from controlplane.history.meter import FIGURES
 from controlplane.history.moments import local_time
 from controlplane.history.story import Life
-from controlplane.history.wording import count, places, some
+from controlplane.history.wording import places, some
+from controlplane.policy.words import count_of
 from controlplane.store.archive.usage import UsageReport
 from controlplane.store.archive.verify import Verified
 from controlplane.views.summary import Document
@@ -40,7 +41,7 @@ def summary_lines(summary: Document, zone: tzinfo) -> Iterator[str]:
     cluster, teams = summary["cluster"], summary["virtualClusters"]
     yield f"After {_point(summary, zone)}; state hash {summary['stateHash']}"
     yield (
-        f"{count(cluster['nodes'], 'node')}, {count(cluster['gpus'], 'GPU')}: "
+        f"{count_of(cluster['nodes'], 'node')}, {count_of(cluster['gpus'], 'GPU')}: "
         f"{cluster['used']:,} used, {cluster['free']:,} free, {cluster['bad']:,} bad"
     )
     if cluster["badGpus"]:
@@ -74,8 +75,8 @@ def summary_lines(summary: Document, zone: tzinfo) -> Iterator[str]:
 
 def verified_lines(verified: Verified) -> Iterator[str]:
     yield (
-        f"Verified: the hash chain of {count(verified.events, 'event')}, "
-        f"{count(verified.snapshots, 'snapshot')}, no GPU given twice after any of "
+        f"Verified: the hash chain of {count_of(verified.events, 'event')}, "
+        f"{count_of(verified.snapshots, 'snapshot')}, no GPU given twice after any of "
         f"{verified.batches:,} batches, and all invariants after {verified.invariant_checks:,}."
     )
 
@@ -150,7 +151,7 @@ def _sign(change: Document) -> str:
 
 def _team_change(before: Any, after: Any) -> str:
     if not (before and after):
-        return count((before or after)["gpus"], "GPU")
+        return count_of((before or after)["gpus"], "GPU")
     old, new = ({**team, "queue": len(team["queue"])} for team in (before, after))
     changes = [f"{key} {old[key]:,} -> {new[key]:,}" for key in new if old[key] != new[key]]
     return some(changes) or "its queue changed"

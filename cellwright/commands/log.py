@@ -85,7 +85,7 @@ def prune(database_url: str, before: "Moment", dry_run: bool, as_json: bool) -> 
     What is pruned is gone for replay, stories and usage, unless it was exported first.
     """
     from controlplane.history.moments import local_time, rfc3339
-    from controlplane.history.wording import count
+    from controlplane.policy.words import count_of
     from controlplane.store.archive import prune as pruning
     from controlplane.store.archive.source import entry_at
     from controlplane.store.archive.stored import StoredLog
@@ -104,7 +104,7 @@ def prune(database_url: str, before: "Moment", dry_run: bool, as_json: bool) -> 
         time = None if at_ms is None else rfc3339(at_ms)
         print_json({"dryRun": dry_run, "deletedEvents": events, "firstSeq": seq, "firstTime": time})
         return
-    click.echo(f"{'Would delete' if dry_run else 'Deleted'} {count(events, 'event')}.")
+    click.echo(f"{'Would delete' if dry_run else 'Deleted'} {count_of(events, 'event')}.")
     if seq and at_ms is not None:
         click.echo(
             f"Nothing before event {seq} ({local_time(at_ms, history.local_zone())}) "
@@ -141,13 +141,13 @@ def _written_whole(file: str) -> Iterator[IO[bytes]]:
 
 
 def _report_transfer(verb: str, header: "Header", as_json: bool, to_stderr: bool = False) -> None:
-    from controlplane.history.wording import count
+    from controlplane.policy.words import count_of
 
     events = header.seq - header.pruned_seq
     if as_json:
         print_json({"events": events, "firstSeq": header.pruned_seq, "seq": header.seq})
         return
-    text = f"{verb} {count(events, 'event')}, up to event {header.seq}."
+    text = f"{verb} {count_of(events, 'event')}, up to event {header.seq}."
     if header.pruned_seq:
         text += f" The log was pruned, so nothing before event {header.pruned_seq} can be replayed."
     click.echo(text, err=to_stderr)

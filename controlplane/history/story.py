@@ -7,8 +7,9 @@ import msgspec
 from controlplane import events as e
 from controlplane.gangs import GangSpec
 from controlplane.history.moments import duration, rfc3339
-from controlplane.history.wording import count, ending, sentence, some
+from controlplane.history.wording import ending, sentence, some
 from controlplane.jobs.events import JobPodSucceeded, JobTidied
+from controlplane.policy.words import count_of
 
 
 @dataclass(slots=True)
@@ -24,7 +25,9 @@ class Line:
             return self.message
         number = len(self.pods)
         verb = {"bound": f"{'was' if number == 1 else 'were'} bound"}.get(self.message)
-        return f"{count(number, 'pod')} {verb or ending(self.message, number)}: {some(self.pods)}."
+        return (
+            f"{count_of(number, 'pod')} {verb or ending(self.message, number)}: {some(self.pods)}."
+        )
 
 
 class Life:

@@ -7,6 +7,7 @@ from controlplane import events as e
 from controlplane.gangs import GangSpec
 from controlplane.jobs import events as j
 from controlplane.jobs.records import JobState
+from controlplane.policy.words import count_of
 from controlplane.reasons import Cause, Reason, Wait
 from controlplane.records import Slot
 from controlplane.shapes import NodeInfo
@@ -25,10 +26,6 @@ _BECAUSE = {
     Cause.CONFLICT: "another pod turned up on its GPUs",
     Cause.STOPPED: "it was stopped",
 }
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def some(names: Sequence[str]) -> str:
@@ -56,9 +53,9 @@ def places(gpus_by_node: dict[str, list[int]]) -> str:
 def sentence(event: e.Event) -> str:
     match event:
         case e.ConfigLoaded():
-            teams = count(len(event.config.teams), "virtual cluster")
+            teams = count_of(len(event.config.teams), "virtual cluster")
             nodes = {node.name for chain in event.config.chains for node in chain.nodes}
-            return f"A config with {count(len(nodes), 'node')} and {teams} was loaded."
+            return f"A config with {count_of(len(nodes), 'node')} and {teams} was loaded."
         case e.NodeChanged():
             return f"Node {event.node.name} is {_health(event.node)}."
         case e.NodeRemoved():
@@ -94,7 +91,7 @@ def sentence(event: e.Event) -> str:
         case e.CellsReserved():
             if event.reservation is None:
                 return "Gave up the cells that it had reserved."
-            return f"Reserved {count(len(event.reservation.cells), 'cell')}, to have once free."
+            return f"Reserved {count_of(len(event.reservation.cells), 'cell')}, to have once free."
         case e.GangPlaced():
             return _placing(event)
         case e.GangStarted():
@@ -112,7 +109,7 @@ def sentence(event: e.Event) -> str:
         case e.SlotsGranted():
             return f"Was given {_on(event.slots)}."
         case e.SlotsCleared():
-            return f"The pods in the way of {count(len(event.slots), 'new place')} are gone."
+            return f"The pods in the way of {count_of(len(event.slots), 'new place')} are gone."
         case e.SlotFilled():
             return f"Pod {event.uid} took the place of member {_member(event)}."
         case e.SlotReleased():
@@ -182,14 +179,16 @@ def _request(spec: GangSpec) -> str:
     parts = []
     for each in spec.root.all_sets():
         shape = each.template
-        pods = count(each.minimum, "pod")
+        pods = count_of(each.minimum, "pod")
         if each.maximum > each.minimum:
             pods = (
-                f"{each.minimum} to {count(each.maximum, 'pod')}" if shape else f"at least {pods}"
+                f"{each.minimum} to {count_of(each.maximum, 'pod')}"
+                if shape
+                else f"at least {pods}"
             )
         if shape and shape.cells:
             unit = f"{shape.cell_type} cell" if shape.cell_type else "GPU"
-            pods += f" of {count(shape.cells, unit)}"
+            pods += f" of {count_of(shape.cells, unit)}"
         parts.append(pods)
     within = spec.root.within_cell or spec.root.within_label
     terms = "opportunistic" if spec.opportunistic else f"{spec.level}, priority {spec.priority}"
@@ -204,7 +203,7 @@ def _waiting(wait: Wait) -> str:
 
 def _on(slots: Sequence[Slot]) -> str:
     gpus = sum(len(slot.gpus) for slot in slots)
-    return f"{count(gpus, 'GPU') if gpus else 'room'} on {places(placement(slots))}"
+    return f"{count_of(gpus, 'GPU') if gpus else 'room'} on {places(placement(slots))}"
 
 
 def _placing(event: e.GangPlaced) -> str:
@@ -217,4 +216,4 @@ def _placing(event: e.GangPlaced) -> str:
         text += ", borrowed"
     elif event.yields:
         text += ", until a gang ahead of it can start"
-    return text + (f"; {count(len(blockers), 'pod')} must leave first." if blockers else ".")
+    return text + (f"; {count_of(len(blockers), 'pod')} must leave first." if blockers else ".")
