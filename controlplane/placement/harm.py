@@ -10,7 +10,17 @@ from controlplane.state import State
 def work_lost(state: State, gang: Gang, now_ms: int) -> int:
     """In GPU-milliseconds. The start counts one, so that size decides among new gangs."""
     started = gang.run.started_ms if gang.run else None
-    return 0 if started is None else state.members[gang.id].gpus * (now_ms - started + 1)
+    if started is None or is_stopping(state, gang):
+        return 0
+    return state.members[gang.id].gpus * (now_ms - started + 1)
+
+
+def is_stopping(state: State, gang: Gang) -> bool:
+    """Its pods are all on their way out, so waiting for it harms nobody."""
+    seated = state.members[gang.id].seated
+    if gang.spec.managed or not seated:  # a job would make its pods again
+        return False
+    return all(state.pods[uid].info.terminating for uid in seated)
 
 
 def breaks_budget(state: State, slots: Iterable[Slot]) -> bool:

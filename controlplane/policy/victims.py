@@ -10,7 +10,7 @@ from controlplane.fit.node import node_misfit
 from controlplane.levels import LEVEL_WEIGHTS, Level
 from controlplane.placement.demand import Demand, Source, gpus_of
 from controlplane.placement.find import NoRoom, Placement, find_place
-from controlplane.placement.harm import breaks_budget, work_lost
+from controlplane.placement.harm import breaks_budget, is_stopping, work_lost
 from controlplane.placement.plan import Terms
 from controlplane.reasons import Cause
 from controlplane.records import Gang, Slot
@@ -92,7 +92,9 @@ def preemptible(state: State, claimant: Gang, now_ms: int) -> tuple[list[Victim]
             expiry = min(expiry or safe_until, safe_until)
             continue
         slots = owned_slots(state, gang)
-        rank = (WHOLE, *lower, breaks_budget(state, slots))
+        rank: Rank = (WHOLE, *lower, breaks_budget(state, slots))
+        if is_stopping(state, gang):
+            rank = (YIELDING,)
         victims.append(Victim(gang, slots, rank, work_lost(state, gang, now_ms)))
     return victims, expiry
 

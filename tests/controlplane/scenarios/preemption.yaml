@@ -17,6 +17,14 @@
     - {do: submit large vc=a pods=7 priority=1, expect: [place large]}
     - {do: submit high vc=a pods=4 priority=5, expect: [evict large, hold high]}
 
+- name: a gang that is stopping anyway is waited for, and a running one spared
+  cluster: {teams: {a: 2}}
+  steps:
+    - {do: submit running vc=a pods=8, expect: [place running]}
+    - {do: submit stopping vc=a pods=8 priority=1, expect: [place stopping]}
+    - {do: pod stopping-0 terminating}
+    - {do: submit high vc=a pods=8 priority=5, expect: [evict stopping, hold high]}
+
 - name: a disruption budget turns the choice
   cluster: {teams: {a: 2}}
   steps:
