@@ -5,6 +5,7 @@ from aiohttp.typedefs import Handler, Middleware
 
 from api import clusters, events, history, inspect, jobs, openapi, queues, status
 from api.auth import authenticate, install_guard
+from api.console import data, page
 from api.forecasts import install_forecasts
 from api.past import install_past, visit_the_past
 from api.problems import RETRY_SOON, Problem, answer_with_problems
@@ -29,6 +30,8 @@ ROUTE_TABLES: list[web.RouteTableDef] = [
     inspect.routes,
     events.routes,
     history.routes,
+    page.routes,
+    data.routes,
 ]
 
 # Outermost first.
@@ -47,6 +50,7 @@ def create_app(services: Services) -> web.Application:
     install_guard(app)
     install_past(app)
     install_forecasts(app)
+    data.install_console(app)
     openapi.install_openapi(app)
     for routes in ROUTE_TABLES:
         app.add_routes(routes)

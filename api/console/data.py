@@ -1,0 +1,128 @@
+"""`/v1/console/…`: what the console reads besides the public API.
+
+These routes are internal. They change with the console, and are left out of the OpenAPI document.
+"""
+
+import heapq
+
+from aiohttp import web
+from pydantic import Field
+
+from api import auth
+from api.console.maps import Maps
+from api.forecasts import estimate_of, estimates_for
+from api.inputs import read_query
+from api.past import PAST, StateQuery, now_for, state_for
+from api.problems import Problem
+from api.services import SERVICES, json_response
+from controlplane.history.moments import rfc3339
+from controlplane.jobs.standing import standing
+from controlplane.policy import queue
+from controlplane.policy.explain import explain
+from controlplane.records import Gang
+from controlplane.state import State
+from controlplane.views.gang_rows import gang_placement, gang_row, gangs_on, matches
+
+LISTED_GANGS = 50
+STEP_GANGS = 500
+
+routes = web.RouteTableDef()
+
+_MAPS = web.AppKey("maps", Maps)
+_PRIVATE = {"Cache-Control": "no-store"}
+
+
+class MapQuery(StateQuery):
+    layout: str = Field("", description="The key of the layout that the caller has already.")
+
+
+class GangsQuery(StateQuery):
+    search: str = Field("", max_length=256, description="Without it, only placed gangs are listed.")
+    team: str = ""
+    node: str = ""
+
+
+class GangQuery(StateQuery):
+    id: str
+
+
+def install_console(app: web.Application) -> None:
+    app[_MAPS] = Maps()
+
+
+@routes.get("/v1/console/map")
+async def cluster_map(request: web.Request) -> web.Response:
+    """Any signed-in caller may see it, like the cell trees of `/v1/inspect`."""
+    query, past, maps = read_query(request, MapQuery), request.app[PAST], request.app[_MAPS]
+    state, pace = await state_for(request), past.pace_for(request)
+    if query.at:
+        with past.admitted():
+            picture = await maps.draw(state, pace)
+    else:
+        picture = await maps.live(state, pace)
+    layout = picture.layout
+    document = {
+        "user": None if request.app[SERVICES].auth == "none" else auth.caller_of(request).user,
+        "time": rfc3339(now_for(request)),
+        "layoutKey": layout.key,
+        "layout": None if query.layout == layout.key else layout.json,
+        "map": picture.json,
+    }
+    return json_response(document, headers=_PRIVATE)
+
+
+@routes.get("/v1/console/gangs")
+async def list_gangs(request: web.Request) -> web.Response:
+    """The newest that the caller may read, and how many there are."""
+    query, past = read_query(request, GangsQuery), request.app[PAST]
+    state, pace = await state_for(request), past.pace_for(request)
+    gangs = gangs_on(state, query.node) if query.node else list(state.gangs.values())
+    words = query.search.lower().split()
+    newest: list[Gang] = []
+    total = 0
+    with past.admitted():
+        for start in range(0, len(gangs), STEP_GANGS):
+            found = [
+                gang
+                for gang in gangs[start : start + STEP_GANGS]
+                if query.team in ("", gang.spec.team)
+                and (matches(gang, words) if words else gang.run or query.node)
+            ]
+            allowed = await auth.readable(request, (gang.spec.namespace for gang in found))
+            found = [gang for gang in found if gang.spec.namespace in allowed]
+            newest = heapq.nlargest(LISTED_GANGS, newest + found, key=lambda gang: gang.order)
+            total += len(found)
+            await pace()
+    items = [
+        gang_row(state, gang)
+        | ({"gpusHere": gang_placement(state, gang).get(query.node, [])} if query.node else {})
+        for listed in newest
+        if (gang := state.gangs.get(listed.id))
+    ]
+    return json_response({"items": items, "total": total}, headers=_PRIVATE)
+
+
+@routes.get("/v1/console/gang")
+async def show_gang(request: web.Request) -> web.Response:
+    wanted = read_query(request, GangQuery).id
+    await request.app[SERVICES].scheduler.refresh()
+    state = await state_for(request)
+    gang = state.gangs.get(wanted)
+    allowed = gang is not None and await auth.may_read(request, gang.spec.namespace)
+    if not (allowed and (gang := state.gangs.get(wanted))):
+        raise Problem(404, f"There is no gang or job {wanted[:80]!r} that you may read.")
+    document = gang_row(state, gang) | _outlook(request, state, gang)
+    document["placement"] = list(gang_placement(state, gang).items())
+    return json_response(document, headers=_PRIVATE)
+
+
+def _outlook(request: web.Request, state: State, gang: Gang) -> dict[str, object]:
+    now_ms, job = now_for(request), state.jobs.get(gang.id)
+    wait = explain(state, gang.id, now_ms)
+    reason, message = standing(state, job, wait) if job else (wait.reason, wait.message)
+    outlook: dict[str, object] = {"reason": reason, "message": message or wait.message}
+    if gang.queued:
+        position = queue.position(state, gang, now_ms) + 1
+        start, note = estimate_of(estimates_for(request, state, gang.spec.team), gang.id, position)
+        outlook |= {"position": position, "estimatedStart": start, "estimateNote": note}
+    return outlook

@@ -1,0 +1,88 @@
+"""Makes the map in short steps between scheduling rounds, and shares it among all viewers."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from controlplane.config.model import ChainConfig
+from controlplane.history.moments import rfc3339
+from controlplane.state import State
+from controlplane.store.archive.source import Pace
+from controlplane.views.gpu_map import GpuMap, chain_layout
+from controlplane.views.team_shares import team_shares
+
+# After a live map, none is made for this many times its cost, however many people are looking.
+REST_FACTOR = 10
+MAX_REST_SECONDS = 5.0
+
+
+class Layout(NamedTuple):
+    """The hardware. It is large and seldom changes, so a browser keeps it by its key."""
+
+    chains: tuple[ChainConfig, ...]
+    key: str
+    json: msgspec.Raw
+
+
+class Picture(NamedTuple):
+    seq: int
+    layout: Layout
+    json: msgspec.Raw
+    cost_seconds: float
+
+
+class Maps:
+    def __init__(self) -> None:
+        self._turn = asyncio.Lock()
+        self._layout = _layout_of(())
+        self._latest: tuple[State, Picture] | None = None
+        self._rest_ends = 0.0
+
+    async def live(self, state: State, pace: Pace) -> Picture:
+        """No older than the state is at the call."""
+        wanted_seq = state.seq
+        async with self._turn:
+            if self._latest and self._latest[0] is state and self._latest[1].seq >= wanted_seq:
+                return self._latest[1]
+            await asyncio.sleep(self._rest_ends - time.monotonic())
+            picture = await self.draw(state, pace)
+            rest = min(picture.cost_seconds * REST_FACTOR, MAX_REST_SECONDS)
+            self._latest, self._rest_ends = (state, picture), time.monotonic() + rest
+            return picture
+
+    async def draw(self, state: State, pace: Pace) -> Picture:
+        if self._layout.chains is not state.config.chains:
+            self._layout = _layout_of(state.config.chains)
+        seq, layout, cost_seconds = state.seq, self._layout, 0.0
+        document: dict[str, object] = {}
+        began = time.thread_time()
+        for _ in _fill(document, state):
+            cost_seconds += time.thread_time() - began
+            await pace()
+            began = time.thread_time()
+        return Picture(seq, layout, msgspec.Raw(msgspec.json.encode(document)), cost_seconds)
+
+
+def _fill(document: dict[str, object], state: State) -> Iterator[None]:
+    document |= {"seq": state.seq, "changedAt": rfc3339(state.now_ms) if state.seq else None}
+    gpus = GpuMap(state)
+    yield from gpus.paint()
+    teams = []
+    for share in team_shares(state, gpus.counts):
+        teams.append(msgspec.structs.asdict(share))
+        yield
+    document |= {
+        "looks": [look._asdict() for look in gpus.looks],
+        "runs": gpus.runs,
+        "badNodes": list(gpus.bad_nodes.items()),
+        "teams": teams,
+    }
+
+
+def _layout_of(chains: tuple[ChainConfig, ...]) -> Layout:
+    body = msgspec.json.encode([chain_layout(chain) for chain in chains])
+    return Layout(chains, hashlib.sha256(body).hexdigest()[:16], msgspec.Raw(body))

@@ -1,0 +1,110 @@
+// Wires the page together: loads the map and the panel for the address, and again on each change.
+
+import { ApiError, get } from "./api.js";
+import { Cluster } from "./cluster.js";
+import { byId, h, render } from "./dom.js";
+import { installKeys } from "./keys.js";
+import { followLog } from "./live.js";
+import { Loader } from "./loader.js";
+import { drawLegend } from "./map/legend.js";
+import { installPointer } from "./map/pointer.js";
+import { MapView } from "./map/view.js";
+import { Panel } from "./panels/panel.js";
+import { currentPlace, drift, go, linkTo } from "./place.js";
+import { askForToken, installSession, showUser } from "./session.js";
+import { showSummary } from "./summary.js";
+import { installTheme } from "./theme.js";
+import { TimeBar } from "./timebar.js";
+
+const TYPING_MS = 150;
+
+const map = new MapView();
+const panel = new Panel(map);
+const timeBar = new TimeBar(showTrouble);
+const mapLoader = new Loader(loadCluster, showTrouble);
+let place = currentPlace();
+let isConnected = false;
+
+async function loadCluster(signal) {
+  const { at } = place;
+  const known = map.cluster?.hardware;
+  const [answer, { log }] = await Promise.all([
+    get("console/map", { at, layout: known?.key }, signal),
+    get("events", { limit: 1, order: "desc" }, signal),
+  ]);
+  const cluster = new Cluster(answer, known);
+  showUser(cluster.user);
+  showSummary(cluster);
+  map.show(cluster);
+  panel.showCluster(cluster);
+  if (at === place.at) timeBar.show(cluster, log);
+}
+
+function showTrouble(error) {
+  if (error && !(error instanceof ApiError)) reportError(error);
+  if (error?.status === 401) return askForToken(error);
+  render(byId("trouble"), error && h("p", { class: "notice warn" },
+    h("b", null, map.cluster ? "The map is out of date. " : "The map cannot be shown. "),
+    error.message,
+    error.mayPass && " Trying again.",
+  ));
+}
+
+function showPlace() {
+  byId("home").href = linkTo("overview");
+  document.querySelector("main").dataset.view = place.view;
+  if (document.activeElement !== byId("search")) {
+    byId("search").value = place.view === "search" ? place.subject : "";
+  }
+  timeBar.showConnection(isConnected);
+  panel.open(place);
+}
+
+function installSearch() {
+  const search = byId("search");
+  let timer = 0;
+  function look() {
+    clearTimeout(timer);
+    const text = search.value.trim();
+    (place.view === "search" ? drift : go)(text ? linkTo("search", text) : linkTo("overview"));
+  }
+  search.oninput = () => {
+    clearTimeout(timer);
+    timer = setTimeout(look, TYPING_MS);
+  };
+  search.onkeydown = (event) => {
+    if (event.key !== "Enter") return;
+    look();
+    byId("panel").focus();
+  };
+}
+
+addEventListener("hashchange", () => {
+  const before = place;
+  place = currentPlace();
+  if (place.at !== before.at) mapLoader.next();
+  showPlace();
+});
+
+installTheme(() => {
+  drawLegend();
+  map.repaint();
+});
+installSession();
+installSearch();
+installKeys();
+installPointer(map);
+showPlace();
+mapLoader.next();
+followLog({
+  onNews() {
+    if (place.at) return;
+    mapLoader.soon();
+    panel.refresh();
+  },
+  onConnection(isUp) {
+    isConnected = isUp;
+    timeBar.showConnection(isUp);
+    if (!isUp && !place.at && !byId("sign-in").open) mapLoader.soon(); // it will say what is wrong
+  },
+});

@@ -1,0 +1,58 @@
+// Numbers, times and codes as people read them.
+
+const NUMBER = new Intl.NumberFormat("en");
+const CLOCK = new Intl.DateTimeFormat(undefined, {
+  month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit",
+  hourCycle: "h23",
+});
+
+export const TROUBLES = {
+  missing: "not in Kubernetes",
+  notReady: "not ready",
+  cordoned: "cordoned",
+  damaged: "has bad GPUs",
+};
+
+export const number = (value) => NUMBER.format(value);
+export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+export const clock = (time) => CLOCK.format(new Date(time));
+export const sum = (values) => values.reduce((total, value) => total + value, 0);
+
+export function duration(from, to) {
+  const seconds = Math.max(0, Math.round((new Date(to) - new Date(from)) / 1000));
+  const minutes = Math.floor(seconds / 60);
+  const hours = Math.floor(minutes / 60);
+  if (!minutes) return `${seconds} s`;
+  if (!hours) return `${minutes} min`;
+  return hours < 48 ? `${hours} h ${minutes % 60} min` : `${Math.floor(hours / 24)} days`;
+}
+
+export function sentence(text) {
+  return text ? `${text[0].toUpperCase()}${text.slice(1).replace(/\.?$/, ".")}` : "";
+}
+
+export function estimate({ estimatedStart, estimateNote }, now) {
+  if (!estimatedStart) return estimateNote ? sentence(`no estimate: ${estimateNote}`) : "";
+  return `Expected to start in ${duration(now, estimatedStart)}, at ${clock(estimatedStart)}.`;
+}
+
+/** [0, 1, 2, 5] is "0–2, 5". */
+export function ranges(sorted) {
+  const runs = [];
+  for (const value of sorted) {
+    if (runs.at(-1)?.[1] === value - 1) runs.at(-1)[1] = value;
+    else runs.push([value, value]);
+  }
+  return runs.map(([first, last]) => (first === last ? first : `${first}–${last}`)).join(", ");
+}
+
+export function activity({ use, team, owner }) {
+  return {
+    free: owner ? `Free, in a cell of ${owner}` : "Free",
+    used: `Used by ${team}`,
+    borrowed: `Borrowed by ${team}${owner && owner !== team ? ` from ${owner}` : ""}`,
+    reserved: `Reserved for ${team}`,
+    other: team ? `Held by a leaving pod of ${team}` : "Held outside any virtual cluster",
+    bad: team ? `Bad, and held by ${team}` : "Bad",
+  }[use];
+}

@@ -1,0 +1,56 @@
+"""Gangs as the console lists them, whether they are jobs or come from pods."""
+
+from collections.abc import Iterable
+
+from controlplane.effects import is_started
+from controlplane.history.moments import rfc3339
+from controlplane.records import Gang
+from controlplane.state import State
+from controlplane.views.places import leaving_pods, placement
+
+
+def matches(gang: Gang, words: Iterable[str]) -> bool:
+    """Each word, in lower case, is part of something that names the gang."""
+    spec = gang.spec
+    text = f"{gang.id} {spec.name} {spec.namespace} {spec.user} {spec.team}".lower()
+    return all(word in text for word in words)
+
+
+def gangs_on(state: State, node: str) -> list[Gang]:
+    machine = state.machines.get(node)
+    if machine is None:
+        return []
+    ids = {slot.gang for slot in machine.slots.values()} | {p.gang for p in machine.pods.values()}
+    return [state.gangs[gang_id] for gang_id in ids if gang_id]
+
+
+def gang_placement(state: State, gang: Gang) -> dict[str, list[int]]:
+    return placement([*state.members[gang.id].slots.values(), *leaving_pods(state, gang)])
+
+
+def gang_state(state: State, gang: Gang) -> str:
+    if gang.run:
+        return "running" if is_started(gang) else "preempting"
+    return "leaving" if leaving_pods(state, gang) else "suspended" if gang.suspended else "queued"
+
+
+def gang_row(state: State, gang: Gang) -> dict[str, object]:
+    spec, job, run = gang.spec, state.jobs.get(gang.id), gang.run
+    started_ms = run.started_ms if run else None
+    return {
+        "id": gang.id,
+        "name": job.spec.name if job else spec.name,
+        "isJob": job is not None,
+        "source": spec.source,
+        "namespace": spec.namespace,
+        "virtualCluster": spec.team,
+        "user": spec.user,
+        "level": spec.level,
+        "priority": spec.priority,
+        "opportunistic": spec.opportunistic,
+        "state": gang_state(state, gang),
+        "borrowed": bool(run and run.borrowed),
+        "gpusHeld": state.members[gang.id].gpus,
+        "createdAt": rfc3339(gang.arrived_ms),
+        "startedAt": None if started_ms is None else rfc3339(started_ms),
+    }

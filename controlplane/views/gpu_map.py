@@ -1,0 +1,176 @@
+"""What each GPU is doing, run-length coded. It names teams, and no gang or user."""
+
+from collections import Counter
+from collections.abc import Iterator
+from enum import StrEnum
+from itertools import groupby
+from typing import NamedTuple
+
+from controlplane.cells.chain import Chain, Host
+from controlplane.config.addresses import ChainAddresses
+from controlplane.config.model import ChainConfig
+from controlplane.effects import is_started
+from controlplane.records import Pod, Slot
+from controlplane.shapes import GPU_RESOURCE, NodeInfo
+from controlplane.state import State
+from controlplane.views.survey import leaf_of
+
+STEP_RECORDS = 256
+STEP_GPUS = 2_048
+
+
+class Use(StrEnum):
+    FREE = "free"
+    USED = "used"
+    BORROWED = "borrowed"
+    RESERVED = "reserved"
+    OTHER = "other"  # by a pod that is on its way out, or is not ours
+    BAD = "bad"
+
+
+class Look(NamedTuple):
+    use: Use
+    team: str  # that uses the GPU, or for which it is kept
+    owner: str  # of the cell that it lies in, if that is bound
+
+
+Tenant = tuple[Use, str]
+_NOBODY: Tenant = (Use.FREE, "")
+
+
+def chain_layout(chain: ChainConfig) -> dict[str, object]:
+    """The nodes in the map's order. A rack is the smallest cell that holds several of them."""
+    node_size = chain.sizes[chain.node_tier]
+    tier = next((t for t, size in enumerate(chain.sizes) if size > node_size), None)
+    per_rack, racks = len(chain.nodes), [chain.name]
+    if tier is not None:
+        per_rack, addresses = chain.sizes[tier] // node_size, ChainAddresses(chain)
+        numbers = range(len(chain.nodes) // per_rack)
+        racks = [f"{chain.types[tier]} {addresses.label(tier, number)}" for number in numbers]
+    in_order = tuple(range(node_size))
+    return {
+        "sku": chain.sku,
+        "cellTypes": chain.types[chain.node_tier :],
+        "gpusPerNode": node_size,
+        "nodesPerRack": per_rack,
+        "racks": racks,
+        "nodes": [node.name for node in chain.nodes],
+        "unusualGpus": {
+            n: node.gpus for n, node in enumerate(chain.nodes) if node.gpus != in_order
+        },
+    }
+
+
+class GpuMap:
+    """Made at once from a state's immutable records, and then painted in short steps."""
+
+    def __init__(self, state: State) -> None:
+        cells = self._cells = state.cells
+        cells.refresh()
+        self._chains = list(cells.chains.values())
+        self._gangs = dict.copy(state.gangs)
+        self._nodes = dict.copy(state.nodes)
+        self._slots = list(state.slots.values())
+        self._pods = [pod for machine in state.machines.values() for pod in machine.pods.values()]
+        self._roots = {chain: list(chain.roots.values()) for chain in self._chains}
+        self._bad = [(host, host.bad) for c in self._chains for host in c.hosts if host.bad]
+        self._reserved = list(_reserved_gpus(state))
+        self._tenants = {chain: [_NOBODY] * chain.gpu_count for chain in self._chains}
+
+        self.looks: dict[Look, int] = {}  # each with its number
+        self.runs: list[int] = []  # a look's number and a count of GPUs, in turn
+        self.counts: dict[str, Counter[Look]] = {}  # by chain
+        self.bad_nodes: dict[str, str] = {}  # each with its trouble
+
+    def paint(self) -> Iterator[None]:
+        """The state may change between steps. Later layers cover earlier ones."""
+        for step, _ in enumerate(self._paint_layers()):
+            if not step % STEP_RECORDS:
+                yield
+        for chain in self._chains:
+            yield from self._encode(chain)
+
+    def _paint_layers(self) -> Iterator[None]:
+        for host, mask, team in self._reserved:
+            yield self._mark(host.machine.name, host.gpus_in(mask), (Use.RESERVED, team))
+        for slot in self._slots:
+            yield self._paint_slot(slot) if slot.standby else None
+        for info in self._nodes.values():
+            yield self._mark(info.name, info.claimed_gpus, (Use.OTHER, ""))
+        for pod in self._pods:
+            team = self._gangs[pod.gang].spec.team if pod.gang else ""
+            yield self._mark(pod.node, pod.gpus, (Use.OTHER, team))
+        for slot in self._slots:
+            yield None if slot.standby else self._paint_slot(slot)
+        for pod in self._pods:
+            yield None if pod.gpus else self._paint_unnamed_gpus(pod)
+        for host, mask in self._bad:
+            yield self._paint_bad(host, mask)
+
+    def _mark(self, node: str, gpus: tuple[int, ...], tenant: Tenant) -> None:
+        for host in self._cells.hosts.get(node, ()) if gpus else ():
+            tenants = self._tenants[host.chain]
+            for gpu in gpus:
+                if gpu in host.bits:
+                    tenants[leaf_of(host, gpu)] = tenant
+
+    def _paint_slot(self, slot: Slot) -> None:
+        gang = self._gangs[slot.gang]
+        use = Use.BORROWED if slot.borrowed else Use.USED
+        if slot.standby or slot.blockers or not is_started(gang):
+            use = Use.RESERVED
+        self._mark(slot.node, slot.gpus, (use, gang.spec.team))
+
+    def _paint_unnamed_gpus(self, pod: Pod) -> None:
+        """The device plugin does not say which GPUs it gave, so the last free ones stand in."""
+        if count := dict(pod.info.shape.requests).get(GPU_RESOURCE):
+            free = tuple(
+                gpu
+                for host in self._cells.hosts.get(pod.node, ())
+                for gpu in host.gpus
+                if self._tenants[host.chain][leaf_of(host, gpu)] is _NOBODY
+            )
+            self._mark(pod.node, free[-count:], (Use.OTHER, ""))
+
+    def _paint_bad(self, host: Host, mask: int) -> None:
+        name, tenants = host.machine.name, self._tenants[host.chain]
+        self.bad_nodes[name] = _trouble(self._nodes.get(name))
+        for gpu in host.gpus_in(mask):
+            leaf = leaf_of(host, gpu)
+            tenants[leaf] = (Use.BAD, tenants[leaf][1])
+
+    def _encode(self, chain: Chain) -> Iterator[None]:
+        owners, tenants = [""] * chain.gpu_count, self._tenants[chain]
+        for step, root in enumerate(self._roots[chain]):
+            size, index = chain.sizes[root.cell[0]], root.cell[1]
+            owners[index * size : (index + 1) * size] = [root.pool[0]] * size
+            if not step % STEP_RECORDS:
+                yield
+        counts = self.counts[chain.name] = Counter()
+        for start in range(0, chain.gpu_count, STEP_GPUS):
+            part = slice(start, start + STEP_GPUS)
+            for (tenant, owner), run in groupby(zip(tenants[part], owners[part], strict=True)):
+                look, length = Look(*tenant, owner), len(list(run))
+                self.runs += (self.looks.setdefault(look, len(self.looks)), length)
+                counts[look] += length
+            yield
+
+
+def _reserved_gpus(state: State) -> Iterator[tuple[Host, int, str]]:
+    """Those that the heads of the queues wait for. A cell that is not bound has none yet."""
+    for team, roster in state.rosters.items():
+        for gang_id in roster.reserving:
+            reservation = state.gangs[gang_id].reservation
+            if not (reservation and (pool := state.cells.pools.get(reservation.pool))):
+                continue
+            for cell in reservation.cells:
+                if root := pool.roots.get((cell.tier, cell.number)):
+                    parts, whole = dict(cell.parts), pool.chain.span(root.cell)
+                    for host in pool.chain.hosts_in(root.cell):
+                        yield host, parts.get(host.machine.name, 0) if parts else whole, team
+
+
+def _trouble(info: NodeInfo | None) -> str:
+    if info is None:
+        return "missing"
+    return "notReady" if not info.ready else "cordoned" if info.cordoned else "damaged"
