@@ -74,6 +74,11 @@ class Scheduler:
     def has_state(self) -> bool:
         return self.replica.sound
 
+    @property
+    def leading_epoch(self) -> int | None:
+        """None unless it leads. Unlike `status`, this hashes nothing."""
+        return self._lease.token.epoch if self._lease and self._lease.held() else None
+
     def status(self) -> Status:
         lease, head = self._lease, self._head
         leading = lease is not None and lease.held()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from controlplane.documents import DocumentError, load_documents
-from controlplane.jobs.model import TEXT_KEYS
+from controlplane.jobs.text_keys import TEXT_KEYS
 
 Json = dict[str, Any]
 

@@ -48,13 +48,19 @@ async def config(kube):
     return rack_config({"research": 2})
 
 
-async def test_applying_editing_and_deleting(kube, serve, config):
+async def test_applying_editing_and_deleting(kube, serve, config, new_database):
     replica = await serve(config)
     await kube.create(training_job("bert"))
     bert = (await shows(kube, "bert", state="running", size="1/1", gpus=8))["id"]
     await edit(kube, "bert", 2)
     await kube.bound(f"{bert}-worker-0", f"{bert}-worker-1")
     await shows(kube, "bert", size="2/2")
+    assert (await replica.request("PATCH", f"/v1/jobs/{bert}", json={"priority": 9})).status == 200
+
+    async def is_undone():
+        return (await replica.get(f"/v1/jobs/{bert}"))["priority"] == 0
+
+    await eventually(is_undone)
     await edit(kube, "bert", 2, maxRetries=3)
     await shows(kube, "bert", "maxRetries: only level", state="running", reason="InvalidRequest")
 
@@ -86,6 +92,16 @@ async def test_applying_editing_and_deleting(kube, serve, config):
     await kube.delete("TrainingJob", "next")
     await kube.gone(f"{following}-worker-0")
     assert len((await replica.get("/v1/jobs"))["items"]) == 2
+
+    await kube.create(training_job("started"))
+    started = (await shows(kube, "started", state="running"))["id"]
+    await kube.bound(f"{started}-worker-0")
+    await kube.create(training_job("queued", 2))
+    queued = (await shows(kube, "queued", state="queued"))["id"]
+    await replica.restart(new_database())
+    await shows(kube, "started", state="failed", reason="Lost")
+    await kube.delete("Pod", f"{started}-worker-0")
+    await kube.bound(f"{queued}-worker-0", f"{queued}-worker-1")
 
 
 async def call(kube, token, method, path, body=None, headers=None):

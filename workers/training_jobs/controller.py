@@ -76,7 +76,7 @@ class TrainingJobs:
         self._resources.listeners.append(self._changed)
         self._attempts: dict[str, _Attempt] = {}  # by the resource's uid
         self._job_ids: dict[str, str] = {}  # the same, until that job is cancelled
-        self._term = 0
+        self._term: int | None = None
         self._complaint = ""
         self._news = asyncio.Event()
 
@@ -101,11 +101,12 @@ class TrainingJobs:
         self._news.set()
 
     def _leads(self) -> bool:
-        status = self._scheduler.status()
-        if status.role != "leader" or self._scheduler.unready():
+        epoch = self._scheduler.leading_epoch
+        if epoch is None or self._scheduler.unready():
+            self._term = None
             return False
-        if self._term != status.epoch:
-            self._term = status.epoch
+        if self._term != epoch:
+            self._term = epoch
             jobs = self._scheduler.state.jobs.values()
             self._job_ids = {job.owner.uid: job.id for job in jobs if job.owner}
         return True
@@ -164,7 +165,7 @@ class TrainingJobs:
         job = await self._job_of(resource)
         refusal = None
         if job is None and shown.started_at:
-            why = "The scheduler's database does not know this job, which had started."
+            why = "The database has lost this job. Its pods run on until they end or are deleted."
             status = replace(shown, state=JobState.FAILED, gpus=0, reason="Lost", message=why)
         else:
             if job is None or job.progress.state not in _ENDED:
