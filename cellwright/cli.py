@@ -12,18 +12,33 @@ from typing import Any
 
 import click
 
+COMPLETE_VARIABLE = "_CELLWRIGHT_COMPLETE"  # set by the shell when it asks for completions
+
 # name -> (module in cellwright.commands, whose `command` is run; one line of help)
 COMMANDS: dict[str, tuple[str, str]] = {
+    "submit": ("submit", "Submit a job, from a file or from flags."),
+    "jobs": ("jobs", "List jobs, newest first."),
+    "queue": ("queue", "Show what waits, in the order in which it will be tried."),
+    "explain": ("explain", "Say why a job waits, where it runs, or how it ended."),
+    "wait": ("wait", "Wait until jobs have finished, or started."),
+    "logs": ("logs", "Print the output of a job's pods."),
+    "change": ("change", "Reprioritise, suspend, resume or resize a job."),
+    "cancel": ("cancel", "Cancel jobs."),
+    "clusters": ("clusters", "Show each virtual cluster's GPUs and their use."),
     "serve": ("serve", "Run one replica of the scheduler."),
     "dev": ("dev", "Run the scheduler on a local cluster with simulated GPU nodes."),
     "check-config": ("check_config", "Check a config, and show its cells and each team's share."),
     "check-job": ("check_job", "Check manifests or a job file for faults, before applying them."),
     "discover": ("discover", "Write a config from a live cluster's nodes, or compare the two."),
-    "simulate": ("simulate", "Run a trace of jobs in virtual time, and compare policies or configs."),
+    "simulate": (
+        "simulate",
+        "Run a trace of jobs in virtual time, and compare policies or configs.",
+    ),
     "replay": ("replay", "Show the cluster as it was at any moment, or verify the log."),
     "story": ("story", "Tell one gang's or job's life in plain words."),
     "usage": ("usage", "Report GPU-hours by virtual cluster, user and SKU."),
     "log": ("log", "Export, import or prune the event log."),
+    "completion": ("completion", "Print a script that completes commands in your shell."),
 }
 
 

@@ -305,11 +305,16 @@ class _Builder:
             raise _refusal(event, f"the tag {event.tag[:60]} is not supported")
         elif text in _NULLS:
             self._add(parent, None)
-        elif self._as_text or (parent.key_event and parent.key_event.value in self._text_keys):
+        elif self._as_text or (self._text_keys and self._is_under_text_key()):
             self._add(parent, text)
         else:
             typed = _BOOLEANS[text] if text in _BOOLEANS else _number(text)
             self._add(parent, text if typed is None else typed)
+
+    def _is_under_text_key(self) -> bool:
+        """As the key's value, or as an item of the list or mapping that is its value."""
+        keys = (each.key_event for each in self._stack[-2:])
+        return any(key and key.value in self._text_keys for key in keys)
 
     def _add(self, parent: _Open, value: Any) -> None:
         key_event, parent.key_event = parent.key_event, None

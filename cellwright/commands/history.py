@@ -137,6 +137,6 @@ async def open_source(database_url: str | None, file: str | None) -> AsyncIterat
 
 
 def print_lines(lines: Iterable[str]) -> None:
-    from cellwright.history_report import printable
+    from cellwright.tables import printable
 
     click.echo("\n".join(map(printable, lines)))

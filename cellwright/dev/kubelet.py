@@ -165,7 +165,13 @@ def _status(pod: Object, phase: str, ready: bool, state: Object) -> Object:
             for name, holds in conditions.items()
         ],
         "containerStatuses": [
-            {"name": each["name"], "image": each["image"], "ready": ready, "state": state}
+            {
+                "name": each["name"],
+                "image": each["image"],
+                "containerID": f"simulated://{each['name']}",  # `cellwright logs` looks for this
+                "ready": ready,
+                "state": state,
+            }
             for each in pod["spec"]["containers"]
         ],
     }

@@ -18,12 +18,6 @@ MAX_RETRIES = 1000
 MAX_RUNTIME_SECONDS = 10 * 365 * 86_400
 MAX_TTL_SECONDS = 30 * 86_400
 
-# In a YAML file, `name: 010` and `command: [sleep, 10]` mean text.
-TEXT_KEYS = frozenset(
-    {"name", "namespace", "virtualCluster", "within", "pinnedCell", "completionRole", "sku"}
-    | {"after", "image", "command", "args", "value", "labels", "annotations", "nodeSelector"}
-)
-
 _DNS_LABEL = re.compile(r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?")
 
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cellwright.history_report import table
 from cellwright.simulator.figures import Report, Run, Waits
+from cellwright.tables import table
 from controlplane.policy.words import count_of, listed
 
 _MOST_REASONS = 10

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from controlplane.documents import load_document
-from controlplane.jobs.model import TEXT_KEYS, InvalidJob, parse_job
+from controlplane.jobs.model import InvalidJob, parse_job
 from controlplane.jobs.naming import job_id, pod_name
 from controlplane.jobs.specs import job_spec
+from controlplane.jobs.text_keys import TEXT_KEYS
 from tests.support.jobs import job, role, template
 from workers.jobs.adapter import template_shape
 

@@ -1,0 +1,224 @@
+"""Cellwright's HTTP API as a client sees it: the token, retries, pages and refusals."""
+
+import json
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlencode
+
+import click
+import urllib3
+from urllib3.exceptions import ConnectTimeoutError, HTTPError, SSLError
+
+from cellwright.client import transport
+from cellwright.client.errors import Exit, Failure
+
+if TYPE_CHECKING:
+    from cellwright.client.kubeconfig import KubeContext
+
+PATIENCE_SECONDS = 90.0  # several failovers
+FIRST_CONTACT_SECONDS = 3.0  # a server that was never there is more likely a wrong address
+ANSWER_SECONDS = 45.0  # a write waits through a failover before the server answers
+MAX_PAUSE_SECONDS = 2.0
+MAX_PAGE_ITEMS = 1_000
+
+Json = dict[str, Any]
+Query = Mapping[str, str | int | None]
+
+_NOT_READY = (502, 503, 504)
+_TOKEN_ADVICE = (
+    "Give one with --token or CELLWRIGHT_TOKEN, such as that of `kubectl create token ACCOUNT`, "
+    "or choose a --context that has one."
+)
+
+
+class Refused(Failure):
+    """The server said no. `errors` has a line for each mistake in the request."""
+
+    def __init__(self, status: int, problem: Json) -> None:
+        self.status = status
+        self.errors = [
+            ": ".join(filter(None, (each["path"], each["message"])))
+            for each in problem.get("errors", ())
+        ]
+        advice, code = "", Exit.ERROR
+        if status == 401:
+            advice, code = f"Log in again, or use a new token. {_TOKEN_ADVICE}", Exit.NOT_ALLOWED
+        elif status == 403:
+            advice = "Check the namespace (--namespace), or ask your administrator for this right."
+            code = Exit.NOT_ALLOWED
+        elif problem.get("reason") in ("NeverFits", "UnknownVirtualCluster"):
+            advice = "`cellwright clusters` shows the virtual clusters and their GPUs."
+        super().__init__(str(problem["detail"]), advice, code=code)
+
+
+@dataclass
+class Api:
+    """Its fields are the options of every client command."""
+
+    server: str
+    token: str | None = None
+    kubeconfig: str | None = None
+    context: str | None = None
+    certificate_authority: Path | None = None
+    insecure: bool = False
+
+    def __post_init__(self) -> None:
+        self.url = transport.parse_server(self.server)
+        self.patience_seconds = PATIENCE_SECONDS
+        self._reached = False
+        self._authorization = self._bearer(self.token.strip()) if self.token else {}
+
+    @cached_property
+    def kube_context(self) -> "KubeContext | None":
+        from cellwright.client.kubeconfig import load_context
+
+        return load_context(self.kubeconfig, self.context)
+
+    def own_namespace(self) -> str:
+        """The kubeconfig's, if that is where the token came from. Call it after a request."""
+        context = self.kube_context if self._authorization and not self.token else None
+        return context.namespace if context else ""
+
+    def get(self, path: str, query: Query | None = None) -> Json:
+        return self.call("GET", path, query=query)
+
+    def pages(self, path: str, query: Query, limit: int) -> Json:
+        """Up to `limit` items, as one page."""
+        items: list[Json] = []
+        cursor = None
+        while True:
+            size = min(limit - len(items), MAX_PAGE_ITEMS)
+            page = self.get(path, {**query, "limit": size, "cursor": cursor})
+            items += page["items"]
+            cursor = page["next"]
+            if cursor is None or len(items) >= limit:
+                return page | {"items": items}
+
+    def call(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        query: Query | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Json:
+        """Repeats the request until it is answered, so a submit must bring an Idempotency-Key."""
+        given = {name: value for name, value in (query or {}).items() if value is not None}
+        url = f"{self.url}{path}?{urlencode(given, errors='replace')}".removesuffix("?")
+        began, pause, announced = time.monotonic(), 0.1, False
+        while True:
+            outcome = self._try(method, url, body, headers or {})
+            if isinstance(outcome, dict):
+                return outcome
+            waited = time.monotonic() - began
+            patience = self.patience_seconds
+            if waited >= (patience if self._reached else min(patience, FIRST_CONTACT_SECONDS)):
+                raise self._unreachable(outcome)
+            if self._reached and waited > MAX_PAUSE_SECONDS and not announced:
+                announced = True
+                click.echo(f"{self.url} is not answering; trying again ...", err=True)
+            time.sleep(pause)
+            pause = min(2 * pause, MAX_PAUSE_SECONDS)
+
+    def _try(self, method: str, url: str, body: object, headers: Mapping[str, str]) -> Json | str:
+        """The answer, or why there is none yet."""
+        try:
+            answer = self._send(method, url, body, headers)
+            # The kubeconfig's token goes only to a server that asks, and is renewed the same way.
+            if answer.status == 401 and not self.token:
+                self._authorization = self._bearer(self._kubeconfig_token())
+                answer = self._send(method, url, body, headers)
+        except HTTPError as error:
+            if isinstance(error, SSLError) and not self._reached:
+                raise Failure(
+                    f"no secure connection to {self.url}: {transport.cause_of(error)}",
+                    "If it has its own authority, give --certificate-authority FILE. If it serves "
+                    "plain HTTP, write http:// in --server.",
+                    code=Exit.UNREACHABLE,
+                ) from None
+            self._reached |= method != "GET" and not isinstance(error, ConnectTimeoutError)
+            return transport.cause_of(error)
+        self._reached = True
+        document = _parse(answer.data)
+        if answer.status in _NOT_READY or (answer.status == 429 and "reason" not in document):
+            return str(document.get("detail") or f"HTTP status {answer.status}")
+        if answer.status < 300 and document:
+            return document
+        if "detail" in document:
+            raise Refused(answer.status, document)
+        moved = answer.headers.get("Location")
+        raise Failure(
+            f"{self.url} does not answer as Cellwright does (HTTP status {answer.status})",
+            f"It points to {moved}. Check --server." if moved else "Check --server.",
+        )
+
+    def _send(
+        self, method: str, url: str, body: object, headers: Mapping[str, str]
+    ) -> urllib3.BaseHTTPResponse:
+        seconds = min(ANSWER_SECONDS, max(self.patience_seconds, MAX_PAUSE_SECONDS))
+        return self._pool.request(
+            method,
+            url,
+            body=None if body is None else json.dumps(body, separators=(",", ":")),
+            headers={"Content-Type": "application/json", **headers, **self._authorization},
+            timeout=urllib3.Timeout(connect=min(transport.CONNECT_SECONDS, seconds), read=seconds),
+        )
+
+    @cached_property
+    def _pool(self) -> urllib3.PoolManager:
+        if self.url.scheme == "http":
+            return transport.open_pool(self.url, None)
+        from cellwright.client.kubeconfig import tls_context
+
+        file = self.certificate_authority
+        tls = tls_context(file.read_bytes() if file else b"", str(file), insecure=self.insecure)
+        return transport.open_pool(self.url, tls)
+
+    def _kubeconfig_token(self) -> str:
+        self._check_secrecy()
+        context = self.kube_context
+        if context is None:
+            lack = "there is no kubeconfig"
+        elif (identity := context.identity()).token:
+            return identity.token
+        elif identity.certificate_and_key:
+            lack = (
+                f"the context {context.name} has only a client certificate, "
+                "which only Kubernetes itself can check"
+            )
+        else:
+            lack = f"the context {context.name} has none"
+        raise Failure(f"{self.url} needs a token, and {lack}", _TOKEN_ADVICE, code=Exit.NOT_ALLOWED)
+
+    def _bearer(self, token: str) -> dict[str, str]:
+        self._check_secrecy()
+        return transport.bearer(token)
+
+    def _check_secrecy(self) -> None:
+        if not (self.insecure or transport.keeps_secrets(self.url)):
+            raise Failure(
+                f"your Kubernetes token would travel to {self.url} in the clear",
+                "Use https://, or `kubectl port-forward` and 127.0.0.1, or insist with --insecure.",
+                code=Exit.NOT_ALLOWED,
+            )
+
+    def _unreachable(self, cause: str) -> Failure:
+        advice = (
+            "Give Cellwright's address with --server or CELLWRIGHT_SERVER, or start a local "
+            "cluster with `cellwright dev`."
+        )
+        message = f"no answer from {self.url}: {cause}"
+        return Failure(message, "" if self._reached else advice, code=Exit.UNREACHABLE)
+
+
+def _parse(data: bytes) -> Json:
+    try:
+        document = json.loads(data)
+    except ValueError:
+        return {}
+    return document if isinstance(document, dict) else {}

@@ -1,0 +1,108 @@
+"""Finding the job that a user means, and waiting for it."""
+
+import math
+import re
+import time
+from collections.abc import Sequence
+
+import click
+
+from cellwright.client.api import Api, Json, Refused
+from cellwright.client.errors import Exit, Failure
+from cellwright.tables import printable
+
+UNFINISHED = "queued,running"
+MAX_CANDIDATES = 10
+MAX_POLL_SECONDS = 2.0
+
+_NAME_OR_ID = re.compile(r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?")
+_EXIT_BY_STATE = {"failed": Exit.JOB_FAILED, "cancelled": Exit.JOB_CANCELLED}
+
+
+def is_finished(job: Json) -> bool:
+    return job["state"] not in ("queued", "running")
+
+
+def path_of(job: Json) -> str:
+    return f"/v1/jobs/{job['id']}"
+
+
+def find_job(api: Api, wanted: str, namespace: str | None) -> Json:
+    """By id, or by a name that one unfinished job has, or failing that, one finished job."""
+    wanted = wanted.strip().lower()
+    if _NAME_OR_ID.fullmatch(wanted):
+        try:
+            return api.get(f"/v1/jobs/{wanted}")
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+        for state in (UNFINISHED, None):
+            query = {"name": wanted, "namespace": namespace, "state": state}
+            found = api.pages("/v1/jobs", query, MAX_CANDIDATES)["items"]
+            if len(found) == 1:
+                return api.get(path_of(found[0]))
+            if found:
+                raise Failure(
+                    f"several jobs are named {wanted}; give one's id. The newest first:",
+                    *(
+                        f"  {j['id']}  {j['state']}, in {j['namespace']}, {j['user']}"
+                        for j in found
+                    ),
+                )
+    raise Failure(
+        f"there is no job {wanted[:80]!r} that you may read",
+        "`cellwright jobs` lists jobs. For pods made in other ways, see `cellwright queue`.",
+    )
+
+
+def wait_for(
+    api: Api, jobs: Sequence[Json], *, until_running: bool, timeout_seconds: float | None
+) -> list[Json]:
+    """The jobs as last seen. It outlasts any outage of the server, up to the timeout."""
+    deadline = time.monotonic() + (math.inf if timeout_seconds is None else timeout_seconds)
+    latest = {job["id"]: job for job in jobs}
+    told: dict[str, tuple[str, str]] = {}
+    pause = 0.1
+    while True:
+        awaited = [job for job in latest.values() if not _has_arrived(job, until_running)]
+        for job in awaited:
+            if told.get(job["id"]) != (standing := (job["state"], job["reason"])):
+                told[job["id"]] = standing
+                click.echo(printable(standing_line(job)), err=True)
+        if not awaited or time.monotonic() >= deadline:
+            return list(latest.values())
+        time.sleep(max(0.0, min(pause, deadline - time.monotonic())))
+        pause = min(1.5 * pause, MAX_POLL_SECONDS)
+        for job in awaited:
+            api.patience_seconds = deadline - time.monotonic()
+            try:
+                latest[job["id"]] = api.get(path_of(job))
+            except Failure as failure:
+                if failure.exit_code != Exit.UNREACHABLE:
+                    raise
+                return list(latest.values())
+
+
+def judge(jobs: Sequence[Json], *, until_running: bool) -> None:
+    """Fails with the exit code of the worst outcome."""
+    codes = {
+        standing_line(job): _EXIT_BY_STATE[job["state"]]
+        for job in jobs
+        if job["state"] in _EXIT_BY_STATE
+    }
+    for job in jobs:
+        if not _has_arrived(job, until_running):
+            codes[f"the timeout has passed, and {job['id']} is {job['state']}"] = Exit.TIMED_OUT
+    if codes:
+        raise Failure(*codes, code=min(codes.values()))
+
+
+def standing_line(job: Json) -> str:
+    state = job["state"]
+    verb = {"succeeded": "succeeded", "failed": "failed", "cancelled": "was cancelled"}
+    message = f": {job['message']}" if job["message"] else ""
+    return f"{job['id']} {verb.get(state, f'is {state}')}{message}"
+
+
+def _has_arrived(job: Json, until_running: bool) -> bool:
+    return is_finished(job) or (until_running and job["state"] == "running")

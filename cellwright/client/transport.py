@@ -1,0 +1,79 @@
+"""Connections to a server that the user names, and where a token may travel."""
+
+import ipaddress
+import re
+import ssl
+from typing import Any
+from urllib.parse import unquote
+
+import urllib3
+from urllib3.exceptions import LocationParseError
+from urllib3.util import Url, make_headers, parse_url
+
+from cellwright.client.errors import Failure
+
+CONNECT_SECONDS = 5.0
+
+
+def parse_server(text: str) -> Url:
+    """A bare HOST:PORT means HTTP on this machine, and HTTPS anywhere else."""
+    text = text.strip().rstrip("/")
+    try:
+        url = parse_url(text if "://" in text else f"//{text}")
+    except LocationParseError:
+        url = Url()
+    if url.auth:
+        raise Failure("a server's address takes no user or password; give --token")
+    if not url.host or url.scheme not in (None, "http", "https") or url.query or url.fragment:
+        raise Failure(f"{text!r} is not a server's address, such as https://cellwright.example.com")
+    return url._replace(scheme=url.scheme or ("http" if is_loopback(url) else "https"))
+
+
+def is_loopback(url: Url) -> bool:
+    """By its spelling alone, since what a name resolves to can change."""
+    try:
+        return ipaddress.ip_address((url.host or "").strip("[]")).is_loopback
+    except ValueError:
+        return url.host == "localhost"
+
+
+def keeps_secrets(url: Url) -> bool:
+    return url.scheme == "https" or is_loopback(url)
+
+
+def bearer(token: str) -> dict[str, str]:
+    if not re.fullmatch(r"[!-~]*", token):
+        raise Failure("the token has a space, or a character that no token has; copy it again")
+    return {"Authorization": f"Bearer {token}"} if token else {}
+
+
+def open_pool(
+    url: Url, tls: ssl.SSLContext | None, *, server_name: str = "", proxy: str = ""
+) -> urllib3.PoolManager:
+    """It neither retries nor follows redirects, so a token goes only where the user said."""
+    options: dict[str, Any] = {"retries": False}
+    if tls:
+        options |= {"ssl_context": tls, "cert_reqs": tls.verify_mode}
+        options |= {"server_hostname": server_name} if server_name else {}
+        if tls.verify_mode == ssl.CERT_NONE:
+            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+    if proxy := proxy or _usual_proxy(url):
+        through = parse_url(proxy if "://" in proxy else f"http://{proxy}")
+        headers = make_headers(proxy_basic_auth=through.auth and unquote(through.auth))
+        return urllib3.ProxyManager(through.url, proxy_headers=headers, **options)
+    return urllib3.PoolManager(**options)
+
+
+def cause_of(error: BaseException) -> str:
+    """The innermost error's words: urllib3 wraps them in the reprs of its own objects."""
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def _usual_proxy(url: Url) -> str:
+    if is_loopback(url):
+        return ""
+    from urllib.request import getproxies, proxy_bypass
+
+    return "" if proxy_bypass(url.netloc or "") else getproxies().get(url.scheme or "", "")

@@ -1,0 +1,172 @@
+"""The API's answers as lines for a terminal."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+
+import click
+
+from cellwright.client.api import Json
+from cellwright.client.jobs import standing_line
+from cellwright.tables import printable, table
+from controlplane.history.moments import duration
+from controlplane.history.wording import ranges
+from controlplane.policy.words import count_of
+
+MAX_PLACES = 64
+
+
+def show(lines: Iterable[str], *, err: bool = False) -> None:
+    for line in lines:
+        click.echo(printable(line), err=err)
+
+
+def job_table(jobs: Sequence[Json]) -> Iterator[str]:
+    return table(
+        ("ID", "STATE", "VIRTUAL CLUSTER", "NAMESPACE", "USER", "LEVEL", "GPUS", "AGE", "REASON"),
+        [
+            (
+                job["id"],
+                job["state"],
+                job["virtualCluster"],
+                job["namespace"],
+                _short_user(job["user"]),
+                _rank(job),
+                job["gpusHeld"] or _gpus_asked(job),
+                _age(job["createdAt"]),
+                job["reason"] or "",
+            )
+            for job in jobs
+        ],
+    )
+
+
+def queue_lines(queue: Json) -> Iterator[str]:
+    items, waiting = queue["items"], queue["waiting"]
+    yield f"{queue['virtualCluster']}: {f'{waiting:,} waiting' if waiting else 'nothing waits'}"
+    if items:
+        yield from table(
+            ("#", "JOB", "USER", "LEVEL", "PODS", "GPUS", "WAITED", "STARTS", "WHY"),
+            [
+                (
+                    item["position"],
+                    item["id" if item["source"] == "job" else "name"] or "(not yours to read)",
+                    _short_user(item["user"] or ""),
+                    _rank(item),
+                    item["pods"],
+                    item["gpus"],
+                    _age(item["waitingSince"]),
+                    _when(item["estimatedStart"]) if item["estimatedStart"] else "",
+                    item["message"] or item["reason"] or "",
+                )
+                for item in items
+            ],
+        )
+    if waiting > len(items):
+        yield f"... and {waiting - len(items):,} more; --limit shows them"
+
+
+def cluster_table(clusters: Sequence[Json]) -> Iterator[str]:
+    figures = ("gpus", "gpusUsed", "gpusFree", "gpusBorrowed", "running", "waiting")
+    return table(
+        ("VIRTUAL CLUSTER", "GPUS", "USED", "FREE", "BORROWED", "RUNNING", "WAITING", "SKUS"),
+        [
+            (
+                each["name"],
+                *(each[figure] for figure in figures),
+                ", ".join(f"{sku['gpus']:,} {sku['sku']}" for sku in each["skus"] if sku["gpus"]),
+            )
+            for each in clusters
+        ],
+    )
+
+
+def explanation_lines(job: Json, explanation: Json) -> Iterator[str]:
+    yield standing_line(explanation)
+    pods = count_of(sum(role["replicas"] for role in job["roles"]), "pod")
+    size = f"{pods} with {count_of(_gpus_asked(job), 'GPU')}"
+    yield f"It asked {job['virtualCluster']} for {size}, {_age(job['createdAt'])} ago."
+    if explanation["position"]:
+        yield f"It is number {explanation['position']:,} in the queue, at the level {_rank(job)}."
+        yield from _estimate_lines(explanation)
+    if job["suspend"] and job["state"] == "queued":
+        yield f"`cellwright change {job['id']} --resume` puts it back in the queue."
+    if job["state"] == "failed":
+        yield f"`cellwright logs {job['id']}` shows its output."
+    if job["retries"] or job["preemptions"]:
+        retried, preempted = count_of(job["retries"], "time"), count_of(job["preemptions"], "time")
+        yield f"It was retried {retried} and preempted {preempted}."
+    if job["pods"]:
+        yield ""
+        yield from _place_lines(job["pods"])
+
+
+def dry_run_lines(answer: Json) -> Iterator[str]:
+    if answer["startsNow"]:
+        yield "It would start now, on:"
+        yield from _place_lines(answer["placement"])
+    else:
+        yield f"It would wait: {answer['message']}"
+        yield from _estimate_lines(answer)
+    for victim in answer["preempts"]:
+        name = victim["id"] or "a job that is not yours to read"
+        if victim["pods"]:
+            yield f"It would preempt {count_of(victim['pods'], 'pod')} of {name} ({victim['level']})."
+        else:
+            yield f"It would leave {name} running on borrowed GPUs."
+    yield "Nothing was submitted."
+
+
+def settings_line(job: Json) -> str:
+    sizes = ", ".join(
+        f"{role['name']} x {role['replicas']}"
+        + f" to {role['maxReplicas']}" * bool(role["maxReplicas"])
+        for role in job["roles"]
+    )
+    state = "suspended" if job["suspend"] else job["state"]
+    return f"{job['id']} is {state}: level {job['level']}, priority {job['priority']}, {sizes}"
+
+
+def _place_lines(places: Sequence[Json]) -> Iterator[str]:
+    yield from table(
+        ("ROLE", "RANK", "NODE", "GPUS"),
+        [
+            (p["role"], p["rank"], p["node"], ranges(p["gpus"]) + " (borrowed)" * p["borrowed"])
+            for p in places[:MAX_PLACES]
+        ],
+    )
+    if len(places) > MAX_PLACES:
+        yield f"... and {len(places) - MAX_PLACES:,} more"
+
+
+def _estimate_lines(answer: Json) -> Iterator[str]:
+    if answer["estimatedStart"]:
+        yield f"Estimated start: {_when(answer['estimatedStart'])}."
+    elif answer["estimateNote"]:
+        yield f"Its start cannot be estimated: {answer['estimateNote']}."
+
+
+def _rank(job: Json) -> str:
+    level: str = "opportunistic" if job["opportunistic"] else job["level"]
+    return f"{level}+{job['priority']}" if job["priority"] else level
+
+
+def _gpus_asked(job: Json) -> int:
+    return sum(role["replicas"] * role["gpus"] for role in job["roles"])
+
+
+def _short_user(user: str) -> str:
+    return user.removeprefix("system:serviceaccount:")
+
+
+def _seconds_until(moment: str) -> float:
+    return datetime.fromisoformat(moment).timestamp() - time.time()
+
+
+def _age(moment: str) -> str:
+    return duration(int(max(1.0, -_seconds_until(moment)) * 1000))
+
+
+def _when(moment: str) -> str:
+    seconds = _seconds_until(moment)
+    return f"in {duration(int(seconds * 1000))}" if seconds >= 1 else "now"

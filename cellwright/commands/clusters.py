@@ -1,0 +1,28 @@
+"""`cellwright clusters`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from cellwright.commands import remote
+from cellwright.commands.common import json_option, print_json
+
+if TYPE_CHECKING:
+    from cellwright.client.api import Api
+
+
+@click.command()
+@json_option
+@remote.with_api
+def command(api: "Api", as_json: bool) -> None:
+    """Show each virtual cluster's GPUs and their use.
+
+    USED and FREE are of the GPUs that it is guaranteed. BORROWED ones come on top.
+    """
+    from cellwright.client import views
+
+    document = api.get("/v1/clusters")
+    if as_json:
+        print_json(document)
+    else:
+        views.show(views.cluster_table(document["items"]))

@@ -1,0 +1,32 @@
+"""`cellwright explain`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from cellwright.commands import remote
+from cellwright.commands.common import json_option, print_json
+
+if TYPE_CHECKING:
+    from cellwright.client.api import Api
+
+
+@click.command()
+@remote.job_argument
+@remote.namespace_option
+@json_option
+@remote.with_api
+def command(api: "Api", job: str, namespace: str | None, as_json: bool) -> None:
+    """Say why a job waits and when it may start, where it runs, or how it ended.
+
+    JOB is an id or a name.
+    """
+    from cellwright.client import views
+    from cellwright.client.jobs import find_job, path_of
+
+    found = find_job(api, job, namespace)
+    explanation = api.get(f"{path_of(found)}/explain")
+    if as_json:
+        print_json(explanation)
+    else:
+        views.show(views.explanation_lines(found, explanation))

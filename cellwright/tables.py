@@ -1,0 +1,24 @@
+"""Text for a terminal: plain tables, with users' text made harmless."""
+
+from collections.abc import Iterator, Sequence
+
+
+def printable(text: str) -> str:
+    """Names come from users, and must not steer the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def table(titles: Sequence[str], rows: Sequence[Sequence[str | float]]) -> Iterator[str]:
+    """Numbers stand to the right. No cell is cut or wrapped, so lines can be searched."""
+    texts = [titles, *([cell_text(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    aligns = [str.ljust if isinstance(value, str) else str.rjust for value in (rows or texts)[0]]
+    for row in texts:
+        cells = zip(aligns, row, widths, strict=True)
+        yield "  ".join(align(text, width) for align, text, width in cells).rstrip()
+
+
+def cell_text(value: str | float) -> str:
+    if isinstance(value, str):
+        return printable(value) or "-"
+    return f"{value:,.2f}" if isinstance(value, float) else f"{value:,}"
