@@ -50,6 +50,8 @@ async def _read(request: web.Request) -> bytes:
     too_large = Problem(413, f"A request's body may have at most {MAX_BODY_BYTES:,} bytes.")
     if (request.content_length or 0) > MAX_BODY_BYTES:
         raise too_large
+    if request.content.is_eof() and request.content.total_bytes <= MAX_BODY_BYTES:
+        return request.content.read_nowait()  # the usual case, which needs no timer
     body = bytearray()
     try:
         async with asyncio.timeout(BODY_SECONDS):

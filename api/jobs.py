@@ -25,7 +25,7 @@ from api.services import SERVICES
 from controlplane.jobs import requests
 from controlplane.jobs.model import ConfigName, InvalidJob, JobChange, JobRequest, Label
 from controlplane.jobs.naming import job_id
-from controlplane.jobs.records import Job, JobState
+from controlplane.jobs.records import Job, JobSpec, JobState
 from controlplane.jobs.requests import Amendment, Receipt, Refusal, Submission, as_body
 from controlplane.jobs.specs import job_spec
 from controlplane.levels import Level
@@ -91,8 +91,7 @@ class JobList(Schema):
 async def submit(request: web.Request) -> web.Response:
     """201 means that the job is durable. A job that could never fit is refused with 422."""
     services, user = request.app[SERVICES], auth.caller_of(request).user
-    is_dry_run = read_query(request, SubmitQuery).dry_run or request.query.get("dryRun") == ""
-    key = _idempotency_key(request)
+    is_dry_run, key = _is_dry_run(request), _idempotency_key(request)
     wish = await read_body(request, JobRequest)
     await auth.require_submitter(request, wish.namespace, wish.virtual_cluster, wish.level)
     try:
@@ -104,7 +103,7 @@ async def submit(request: web.Request) -> web.Response:
     if is_dry_run:
         return await _dry_run(request, job)
 
-    fingerprint = key and _fingerprint(wish)
+    fingerprint = key and _fingerprint(spec)
     body = as_body(Submission(job, fingerprint))
     reply = await services.scheduler.submit(requests.SUBMIT, body, key and f"{user}\n{key}")
     receipt = msgspec.json.decode(_accepted(reply), type=Receipt)
@@ -271,6 +270,12 @@ async def _look_up(request: web.Request, wanted: str) -> Job | None:
     return services.scheduler.state.jobs.get(wanted, row)
 
 
+def _is_dry_run(request: web.Request) -> bool:
+    if not request.query_string:
+        return False
+    return read_query(request, SubmitQuery).dry_run or request.query.get("dryRun") == ""
+
+
 def _idempotency_key(request: web.Request) -> str:
     key = request.headers.get(KEY_HEADER, "")
     if len(key) > MAX_KEY_LENGTH:
@@ -278,9 +283,9 @@ def _idempotency_key(request: web.Request) -> str:
     return key
 
 
-def _fingerprint(wish: JobRequest) -> str:
+def _fingerprint(spec: JobSpec) -> str:
     """Spacing, the order of keys and spelt-out defaults make no difference."""
-    return hashlib.sha256(_canonical(wish.model_dump(exclude_defaults=True))).hexdigest()[:32]
+    return hashlib.sha256(_canonical(spec)).hexdigest()[:32]
 
 
 def _accepted(reply: Reply) -> str:

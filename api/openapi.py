@@ -164,9 +164,7 @@ def _without_null(schema: Json) -> Json:
     return choices[0] if len(choices) == 1 else schema
 
 
-def _responses(
-    path: str, operation: _Operation, references: Mapping[Any, Json]
-) -> Json:
+def _responses(path: str, operation: _Operation, references: Mapping[Any, Json]) -> Json:
     def response(status: int, media_type: str, model: Model | None) -> Json:
         content = {media_type: {"schema": references[model, "serialization"]}} if model else None
         return {"description": HTTPStatus(status).phrase} | ({"content": content} if model else {})

@@ -35,7 +35,7 @@ def fold_job(state: State, event: j.JobEvent) -> None:
             retries = state.jobs[event.gang].progress.retries + event.uses_retry
             _amend(state, event.gang, message=event.message, retries=retries)
         case j.JobRefused():
-            refusals = state.jobs[event.gang].progress.refusals + 1
+            refusals = state.jobs[event.gang].progress.refusals + bool(event.parked_until_ms)
             changes = {"refusal": event.message, "parked_until_ms": event.parked_until_ms}
             _amend(state, event.gang, refusals=refusals, **changes)
         case j.JobUnparked():

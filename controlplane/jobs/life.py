@@ -158,8 +158,7 @@ def pod_refused(draft: Draft, slot: Slot, message: str) -> None:
     is_added = slot.rank >= run.floor.get(slot.set_name, 0)
     may_pass = slot.used and draft.now_ms < slot.since_ms + QUOTA_LAG_MS
     if is_added or may_pass or (role.serves and job.progress.state is JobState.RUNNING):
-        if message != job.progress.refusal:
-            draft.emit(j.JobRefused(draft.now_ms, job.id, message))
+        show_refusal(draft, slot, message)
         if slot.extra:
             draft.emit(e.SlotReleased(draft.now_ms, job.id, role.name, slot.rank, Cause.SHRUNK))
         return
@@ -168,6 +167,13 @@ def pod_refused(draft: Draft, slot: Slot, message: str) -> None:
     draft.emit(j.JobRefused(draft.now_ms, job.id, message, draft.now_ms + pause_seconds * 1000))
     release(draft, job.id, Cause.STOPPED)
     settle_queueing(draft, job.id)
+
+
+def show_refusal(draft: Draft, slot: Slot, message: str) -> None:
+    """The job keeps its cells for now, and says what stands in a pod's way."""
+    job, message = draft.state.jobs.get(slot.gang), message[:MAX_MESSAGE_LENGTH]
+    if job and draft.state.slots.get(slot.key) == slot and message != job.progress.refusal:
+        draft.emit(j.JobRefused(draft.now_ms, job.id, message))
 
 
 def pod_misfits(draft: Draft, slot: Slot, uid: str) -> None:

@@ -13,9 +13,10 @@ from controlplane.jobs import life
 from controlplane.jobs.model import InvalidJob, JobChange
 from controlplane.jobs.records import Job, JobSpec, JobState
 from controlplane.jobs.specs import changed_spec, delivered_by, gang_spec
-from controlplane.policy.admission import objection
-from controlplane.reasons import Cause, Reason
+from controlplane.policy.admission import Demands
+from controlplane.reasons import Cause, Reason, Wait
 from controlplane.record import Record
+from controlplane.records import Gang
 from controlplane.schema import Flaw
 from controlplane.state import State
 
@@ -28,6 +29,8 @@ MAX_TEMPLATE_BYTES = 1024**3  # of those jobs together
 
 QUEUE_FULL = "QueueFull"
 FINISHED = "Finished"
+
+_demands = Demands()  # spares the jobs of a sweep all but the first check against the config
 
 
 class Refusal(Record, frozen=True):
@@ -119,8 +122,8 @@ def _objection(state: State, job: Job) -> Refusal | None:
         if role.sku and role.sku not in skus:
             known = ", ".join(sorted(skus)) or "none"
             return Refusal(Reason.NEVER_FITS, f"there is no SKU {role.sku}; there are: {known}")
-    wait = objection(state, gang_spec(job))
-    return Refusal(wait.reason, wait.message) if wait else None
+    found = _demands.of(state, Gang(job.id, gang_spec(job), 0, 0, 0), state.now_ms)
+    return Refusal(found.reason, found.message) if isinstance(found, Wait) else None
 
 
 def _no_room(state: State, job: Job) -> Refusal | None:

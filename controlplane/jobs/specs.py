@@ -1,6 +1,7 @@
 """Between a job as users write it, the record that the log stores, and the gang that is placed."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -34,12 +35,14 @@ def job_spec(request: JobRequest, read_shape: ShapeReader) -> JobSpec:
         except ValueError as error:
             raise InvalidJob([Flaw(f"roles[{index}].template", str(error))]) from None
         roles.append(_role(role, template.decode(), shape))
-    return JobSpec(**vars(request) | {"roles": tuple(roles)})
+    fields: dict[str, Any] = {**vars(request), "roles": tuple(roles)}
+    return JobSpec(**fields)
 
 
 def _role(role: RoleRequest, template: str, shape: PodShape) -> Role:
+    fields: dict[str, Any] = {**vars(role), "template": template}
     return Role(
-        **vars(role) | {"template": template},
+        **fields,
         shape=with_gpus(shape, role.gpus, role.sku, Delivery.ANNOTATION),
         labels=(role.template.get("metadata") or {}).get("labels") or {},
         serves=role.template["spec"].get("restartPolicy") == "Always",
@@ -106,21 +109,10 @@ def changed_spec(spec: JobSpec, change: JobChange) -> JobSpec:
 
 def gang_spec(job: Job) -> GangSpec:
     spec = job.spec
-    sets = tuple(
-        PodSet(
-            name=role.name,
-            minimum=role.replicas,
-            maximum=role.maximum,
-            template=role.shape,
-            staged=role.after is not None,
-            labels=role.labels | {JOB_LABEL: job.id, ROLE_LABEL: role.name},
-        )
-        for role in spec.roles
-    )
     return GangSpec(
         name=f"{spec.namespace}/{job.id}",
         team=spec.virtual_cluster,
-        root=Group(sets, within_cell=spec.within or ""),
+        root=_root(job),
         namespace=spec.namespace,
         generation=job.id,
         source=SOURCE,
@@ -133,3 +125,27 @@ def gang_spec(job: Job) -> GangSpec:
         max_runtime_seconds=spec.max_runtime_seconds,
         managed=True,
     )
+
+
+def _root(job: Job) -> Group:
+    """Alike jobs get one and the same tree, and so share the planner's work on it."""
+    roles = job.spec.roles
+    minds_peers = any(r.shape.affinity or r.shape.anti_affinity or r.shape.spread for r in roles)
+    job_label = {JOB_LABEL: job.id} if minds_peers else {}
+    sets = tuple(
+        PodSet(
+            name=role.name,
+            minimum=role.replicas,
+            maximum=role.maximum,
+            template=role.shape,
+            staged=role.after is not None,
+            labels={**role.labels, **job_label, ROLE_LABEL: role.name},
+        )
+        for role in roles
+    )
+    return _shared(_encode(Group(sets, within_cell=job.spec.within or "")))
+
+
+@lru_cache(maxsize=256)
+def _shared(root: bytes) -> Group:
+    return msgspec.json.decode(root, type=Group)

@@ -1,6 +1,5 @@
 """What a role's pod template may say. Kubernetes checks the rest when the pod is created."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +13,7 @@ MAX_VALUES = 20_000
 Json = dict[str, Any]
 Place = tuple[str | int, ...]
 
+_NESTED = (dict, list)
 _OUR_PREFIXES = ("cellwright.io/", "hivedscheduler.microsoft.com/")
 _OUR_SCHEDULERS = ("cellwright", "hivedscheduler")
 _NOT_IN_SPEC = {
@@ -59,22 +59,25 @@ def gpus_in(container: Json) -> int:
 
 
 def _check_values(template: Json) -> None:
-    pending: list[tuple[Place, object]] = [((), template)]
+    pending: list[tuple[Place, Json | list[Any]]] = [((), template)]
     left = MAX_VALUES
     while pending:
-        place, value = pending.pop()
-        if isinstance(value, dict | list):
-            left -= len(value)
-            if left < 0:
-                raise FlawAt((), f"may hold at most {MAX_VALUES:,} values")
-            if len(place) >= MAX_DEPTH:
-                raise FlawAt(place[:4], f"is nested more than {MAX_DEPTH} deep")
-            parts = value.items() if isinstance(value, dict) else enumerate(value)
-            pending += [((*place, key), part) for key, part in parts]
-        if any(isinstance(text, str) and "\0" in text for text in (value, *place[-1:])):
-            raise FlawAt(place, "must not hold a NUL character")
-        if isinstance(value, int | float) and not (abs(value) < 2**63 and math.isfinite(value)):
-            raise FlawAt(place, "is too large a number")
+        place, parent = pending.pop()
+        left -= len(parent)
+        if left < 0:
+            raise FlawAt((), f"may hold at most {MAX_VALUES:,} values")
+        if len(place) >= MAX_DEPTH:
+            raise FlawAt(place[:4], f"is nested more than {MAX_DEPTH} deep")
+        if isinstance(parent, dict) and "\0" in "".join(parent):
+            raise FlawAt(place, "must not have a key with a NUL character")
+        for key, value in parent.items() if isinstance(parent, dict) else enumerate(parent):
+            if isinstance(value, str):
+                if "\0" in value:
+                    raise FlawAt((*place, key), "must not hold a NUL character")
+            elif isinstance(value, _NESTED):
+                pending.append(((*place, key), value))
+            elif value is not None and not abs(value) < 2**63:  # true of NaN too
+                raise FlawAt((*place, key), "is too large a number")
 
 
 def _check_metadata(metadata: Json) -> None:
@@ -118,14 +121,14 @@ def _check_text(value: object, place: Place) -> None:
 
 def _object(parent: Json, key: str, place: Place) -> Json:
     value = parent.get(key)
-    if not isinstance(value, dict | None):
+    if value is not None and not isinstance(value, dict):
         raise FlawAt((*place, key), "must be an object")
     return value or {}
 
 
 def _list(parent: Json, key: str, place: Place) -> list[Any]:
     value = parent.get(key)
-    if not isinstance(value, list | None):
+    if value is not None and not isinstance(value, list):
         raise FlawAt((*place, key), "must be a list")
     return value or []
 

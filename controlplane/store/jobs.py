@@ -10,7 +10,7 @@ from sqlalchemy import text
 from controlplane.events import Event
 from controlplane.jobs import events as j
 from controlplane.jobs.records import Job, JobSpec, JobState, Progress
-from controlplane.store.database import Database
+from controlplane.store.database import STATEMENT_SECONDS, Database
 from controlplane.store.postgres import Projection
 from controlplane.store.statements import rows_of
 
@@ -88,6 +88,9 @@ PROJECTIONS = (
 
 _ONE = text(f"SELECT {_JOB} FROM jobs WHERE id = :id")
 
+# A plan that was kept from a smaller table, or from another namespace, can read every row.
+_PLAN_ANEW = text("SET LOCAL plan_cache_mode = force_custom_plan")
+
 # Hops along the index, so the cost is that of the namespaces and not of their jobs.
 _NAMESPACES = text("""
     WITH RECURSIVE found(namespace) AS (
@@ -155,7 +158,9 @@ async def list_jobs(
             ) newest
         ) sized ORDER BY seq DESC
     """)
-    rows = await database.execute(query, values | {"max_bytes": max_bytes})
+    async with database.transaction(STATEMENT_SECONDS) as connection:
+        await connection.execute(_PLAN_ANEW)
+        rows = (await connection.execute(query, values | {"max_bytes": max_bytes})).all()
     jobs = [_job(row) for row in rows[:limit] if row[2] is not None]
     return jobs, len(jobs) < len(rows)
 

@@ -192,7 +192,8 @@ async def test_a_job_moves_off_a_lost_node(serve, kube, kubelet):
 
 async def test_gpus_come_by_claims_and_a_volume_decides_the_node(serve, kube, controllers):
     slices = claims.gpu_slice("r0-n0"), claims.gpu_slice("r0-n1")
-    data = claims.bound_volume("data", on={claims.HOSTNAME: ["r0-n1"]})
+    volume = claims.volume("data", on={claims.HOSTNAME: ["r0-n1"]})
+    data = volume, claims.volume_claim("data", volumeName="data")
     await kube.create_all([*slices, claims.device_class(), *data])
     jobs = await start(serve, kube, gpuDelivery="dra")
     reader = role(gpus=2, template=template(volumes=claims.mounts("data")))

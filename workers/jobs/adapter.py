@@ -1,5 +1,6 @@
 """Reads a job's templates, its pods, and how they ended."""
 
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -48,8 +49,9 @@ class JobPodAdapter:
         return Membership(outline, role, replace(shape, cells=cells))
 
 
+@lru_cache(maxsize=32)
 def template_shape(template: bytes, namespace: str) -> PodShape:
-    """Raises ValueError."""
+    """Raises ValueError. The jobs of a sweep often share a template."""
     try:
         if b"null" in template:
             template = msgspec.json.encode(without_nulls(msgspec.json.decode(template)))

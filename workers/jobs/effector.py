@@ -37,8 +37,10 @@ class JobEffector:
         finally:
             listeners.remove(self._pod_changed)
             visits = list(self._visits.values())
-            for pending in (*self._timers.values(), *visits):
-                pending.cancel()
+            for timer in self._timers.values():
+                timer.cancel()
+            for visit in visits:
+                visit.cancel()
             await asyncio.gather(*visits, return_exceptions=True)
 
     def committed(self, events: Sequence[e.Event]) -> None:

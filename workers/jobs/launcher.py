@@ -166,10 +166,15 @@ class Launcher:
         if known and known.gang and not known.info.gates:
             finding = partial(life.pod_misfits, slot=slot, uid=known.info.uid)
             self._context.watchers.findings.post(str(slot.key), finding)
-        elif self._context.now_ms() > since_ms + state.config.settings.hold_seconds * 1000:
-            why = known and known.info.problem
-            why = why or "an admission rule gave it a scheduling gate or another scheduler"
-            self._refuse(slot, f"the pod {pod.metadata.name} cannot start: {why}")
+            return
+        waited_ms, problem = self._context.now_ms() - since_ms, known and known.info.problem
+        why = problem or "an admission rule gave it a scheduling gate or another scheduler"
+        message = f"the pod {pod.metadata.name} cannot start: {why}"
+        if waited_ms > state.config.settings.hold_seconds * 1000:
+            self._refuse(slot, message)
+        elif problem and waited_ms > WATCH_MS:
+            finding = partial(life.show_refusal, slot=slot, message=message)
+            self._context.watchers.findings.post(slot.gang, finding)
 
     def _refuse(self, slot: Slot, message: str) -> None:
         finding = partial(life.pod_refused, slot=slot, message=message)
