@@ -67,7 +67,9 @@ def main(config_path: str, trace: str, plot: Path | None) -> None:
         futures = {policy: pool.submit(timed, config, jobs, policy) for policy in policies}
         tenth_seconds = pool.submit(timed, config, tenth, cells).result()[1]
         done = {policy: future.result() for policy, future in futures.items()}
-    results = [Result(Scenario("", p), config, jobs, done[p][0], done[PRIVATE][0]) for p in policies]
+    results = [
+        Result(Scenario("", p), config, jobs, done[p][0], done[PRIVATE][0]) for p in policies
+    ]
     runs = summarize(results, []).runs
     rows = (row(run, done[policy][1]) for run, policy in zip(runs, policies, strict=True))
     click.echo(f"{len(jobs):,} jobs; {machine()}\n\n{markdown_table(_TITLES.split('|'), rows)}\n")

@@ -94,10 +94,9 @@ class _Collector:
         jobs = [_job(seen, seen.spec, names) for seen in everyone if seen.spec]
         notes = []
         if idle := len(everyone) - len(jobs):
-            notes.append(f"{count_of(idle, 'job')} never held a GPU, and were left out.")
+            notes.append(f"Left out, never having held a GPU: {count_of(idle, 'job')}.")
         if running:
-            jobs_running = count_of(len(running), "job")
-            notes.append(f"{jobs_running} had not ended, and count as far as they had run.")
+            notes.append(f"Still running, and counted up to now: {count_of(len(running), 'job')}.")
         return Trace(jobs, notes)
 
 

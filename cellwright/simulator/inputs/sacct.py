@@ -39,7 +39,7 @@ def read(table: Table) -> Trace:
         raise TraceError("sacct's output needs the column Elapsed, or both Start and End")
     reader = _Reader(Spelling(dates=table.values("Submit")))
     jobs = [job for job in table.convert(reader.job) if job]
-    return Trace(jobs, [f"{count_of(n, 'job')} {what}." for what, n in reader.noted.items()])
+    return Trace(jobs, [f"{what}: {count_of(n, 'job')}." for what, n in reader.noted.items()])
 
 
 class _Reader:
@@ -56,18 +56,18 @@ class _Reader:
             if row[column].endswith("+"):
                 raise ValueError(f"{column} {shown(row[column])} is cut short; use sacct -P")
         if state.startswith("PENDING") or row.get("Start", "?").lower() in _NO_TIME:
-            self.noted["never started, so have no duration, and were left out"] += 1
+            self.noted["Left out, never having started"] += 1
             return None
         gpus = _gpus(row["AllocTRES"])
         if not gpus:
-            self.noted["had no GPUs, and were left out"] += 1
+            self.noted["Left out, having no GPUs"] += 1
             return None
         running = state.startswith("RUNNING") or row.get("End", "?").lower() in _NO_TIME
         if running and "Elapsed" not in row:
-            self.noted["had not ended, so have no duration, and were left out"] += 1
+            self.noted["Left out, still running"] += 1
             return None
         if running:
-            self.noted["had not ended, and count as far as they had run"] += 1
+            self.noted["Still running, and counted up to now"] += 1
         return Job(
             distinct_id(job_id, self._ids),  # a job that was requeued has a row for each run
             field(row, "Account", str),

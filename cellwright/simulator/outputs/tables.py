@@ -1,6 +1,5 @@
 """A report as tables and notes, for the terminal and the HTML page alike."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -72,11 +71,15 @@ def _costs(run: Run) -> list[Value]:
 
 
 def notes(report: Report) -> list[str]:
-    """What holds for every run is said once."""
-    by_run = [(run.label, note) for run in report.runs for note in _run_notes(run)]
-    counts = Counter(note for _, note in by_run)
-    worded = (n if counts[n] == len(report.runs) else f"{label}: {n}" for label, n in by_run)
-    return [*report.notes, *dict.fromkeys(worded)]
+    """Each is said once, with the runs that it holds for unless that is all of them."""
+    labels: dict[str, list[str]] = {}
+    for run in report.runs:
+        for note in _run_notes(run):
+            labels.setdefault(note, []).append(run.label)
+    return report.notes + [
+        note if len(runs) == len(report.runs) else f"{note[:-1]} (under {', '.join(runs)})."
+        for note, runs in labels.items()
+    ]
 
 
 def _run_notes(run: Run) -> Iterator[str]:
