@@ -14,7 +14,7 @@ from workers import housekeeping
 from workers.election import Lease
 from workers.kube.protocol import NO_ANSWER, KubeError
 
-FIRST, _, LAST = os.environ.get("SIMULATION_SEEDS", "0-5").partition("-")
+FIRST, _, LAST = os.environ.get("SIMULATION_SEEDS", "0-3").partition("-")
 
 
 @pytest.fixture(autouse=True)

@@ -37,6 +37,8 @@ class PodFeed:
         self._leading = False
         self._gone: dict[str, Pod | None] = {}  # by uid: the pod, if it finished and is still there
         self._changed: dict[Key, None] = {}
+        # Running where the state has them. There are many, so a takeover does not wait for them.
+        self._familiar: dict[Key, None] = {}
         # Only while reconciling:
         self._bound: dict[Key, None] = {}
         self._strangers: dict[str, list[PodReport]] = {}  # bound pods to adopt, by gang name
@@ -64,14 +66,17 @@ class PodFeed:
             cached = self._cached(known.info)
             if cached is None or cached.finished:
                 self._gone[uid] = cached
-        live = (pod for pod in self._pods.values() if not pod.finished)
-        for pod in sorted(live, key=_age):
+            elif _runs_as_known(cached, known.info) and (known.gang or not self.is_ours(cached)):
+                self._familiar[cached.metadata.key] = None
+        unfamiliar = (pod for key, pod in self._pods.items() if key not in self._familiar)
+        for pod in sorted((pod for pod in unfamiliar if not pod.finished), key=_age):
             (self._bound if pod.spec.node_name else self._pending)[pod.metadata.key] = None
 
     def follow(self) -> None:
         self._leading = False
         self._lookup.clear()
         self._settings = None
+        self._familiar.clear()
         for queue in (self._gone, self._changed, self._bound, self._strangers, self._pending):
             queue.clear()
 
@@ -89,7 +94,7 @@ class PodFeed:
             self._adopt(draft, limit)
         if self._bound or self._strangers:
             return True
-        for queue in (self._pending, self._changed):
+        for queue in (self._pending, self._changed, self._familiar):
             for key, _ in take(queue, limit):
                 with guarded(draft, f"pod {'/'.join(key)}"):
                     if report := self._report(draft, key):
@@ -181,6 +186,11 @@ def _is_placed(state: State, pod: Pod) -> bool:
     place = state.slot_of(known) or known
     gpus = read_isolation(pod.metadata.annotations) or place.gpus
     return pod.spec.node_name == place.node and set(gpus) == set(place.gpus)
+
+
+def _runs_as_known(pod: Pod, known: PodInfo) -> bool:
+    in_place = bool(known.node) and pod.spec.node_name == known.node
+    return in_place and known.terminating == bool(pod.metadata.deletion_timestamp)
 
 
 def _outcome(pod: Pod | None) -> str:
