@@ -1,6 +1,7 @@
 """Cellwright beside kube-scheduler on a real API server: python -m benchmarks.end_to_end
 
-Each contestant gets a new cluster and the same pods. kube-scheduler has no client rate limit, and
+Each contestant gets a new cluster and the same pods, each asking for its GPU in the way that
+its scheduler reads. kube-scheduler has no client rate limit, and
 Cellwright's Postgres waits for the disk at each commit. No kubelet runs.
 """
 
@@ -25,7 +26,7 @@ from cellwright.dev.client import KubeClient, Object
 from cellwright.dev.cluster import Cluster, local_cluster
 from cellwright.dev.postgres import local_postgres
 from cellwright.dev.workspace import HOST, Service, Workspace
-from tests.support.objects import hived_gang, rack_config, rack_nodes
+from tests.support.objects import ISOLATION, hived_gang, rack_config, rack_nodes
 
 NODES_PER_RACK = 16
 GPUS_PER_NODE = 8
@@ -33,6 +34,11 @@ TEAM = "bench"
 IDLE_SECONDS = 0.1  # between single pods
 QUIET_SECONDS, QUIET_CPU_SECONDS = 0.5, 0.03
 DEADLINE_SECONDS = 900
+PEER_SCHEDULER_NAME = "default-scheduler"
+VISIBLE_DEVICES = {
+    "name": "NVIDIA_VISIBLE_DEVICES",
+    "valueFrom": {"fieldRef": {"fieldPath": f"metadata.annotations['{ISOLATION}']"}},
+}
 
 MEASURES = {
     "podsPerSecond": "Pods bound a second, first create to last bind",
@@ -56,7 +62,7 @@ class Contestant(NamedTuple):
 
 
 def start_kube_scheduler(cluster: Cluster, load: Load, stack: ExitStack) -> Contestant:
-    return Contestant("default-scheduler", cluster.start_kube_scheduler())
+    return Contestant(PEER_SCHEDULER_NAME, cluster.start_kube_scheduler())
 
 
 def start_cellwright(cluster: Cluster, load: Load, stack: ExitStack) -> Contestant:
@@ -107,8 +113,11 @@ class Stopwatch:
 
     def gang(self, name: str, size: int) -> list[Object]:
         pods = hived_gang(name, TEAM, [1] * size, schedulerName=self._contestant.scheduler_name)
-        for pod in pods:  # kube-scheduler counts GPUs only by this
-            pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] = "1"
+        for pod in pods:
+            container = pod["spec"]["containers"][0]
+            container["env"] = [VISIBLE_DEVICES]
+            if self._contestant.scheduler_name == PEER_SCHEDULER_NAME:  # it counts GPUs by this
+                container["resources"]["limits"]["nvidia.com/gpu"] = "1"
         return pods
 
     async def seconds_to_bind(self, pods: Sequence[Object]) -> float:

@@ -4,7 +4,9 @@ Placement looks at real nodes, so it needs no binding in advance to go around da
 does, to see it. So doomed cells are bound in every view, and worked out anew as health changes.
 """
 
-from controlplane.cells.chain import Root
+from collections.abc import Iterator
+
+from controlplane.cells.chain import Cell, Root
 from controlplane.cells.cluster import Cells
 from controlplane.cells.pools import Pool
 from controlplane.records import PoolKey
@@ -25,15 +27,23 @@ def _doomed_in(pool: Pool, others: dict[PoolKey, list[Root]]) -> list[Root]:
     bound: list[Root] = []
     try:
         for tier in reversed(pool.quota):
-            if not pool.spare[tier]:
-                continue
-            offers = [(offer[0], (tier, offer[-1])) for offer in pool.unowned.offers(tier)]
-            offers.sort(key=lambda offer: (bool(offer[0]), offer[1] in shown))
-            for _, cell in offers:
-                if pool.spare[tier] and pool.chain.can_bind(cell):
+            candidates = _candidates(pool, tier, shown)
+            while pool.spare[tier] and (cell := next(candidates, None)):
+                if pool.chain.can_bind(cell):
                     pool.hold(cell, pool.spare[tier][0])
                     bound.append(pool.chain.roots[cell])
         return [root for root in bound if pool.unowned.counts(root.cell)[0]]
     finally:
         for root in reversed(bound):
             pool.release(root.cell)
+
+
+def _candidates(pool: Pool, tier: int, shown: set[Cell]) -> Iterator[Cell]:
+    """Best first, but a damaged cell that another team is shown already comes last."""
+    last = []
+    for lost, *_, index in pool.unowned.offers(tier):
+        if lost and (tier, index) in shown:
+            last.append((tier, index))
+        else:
+            yield (tier, index)
+    yield from last
