@@ -57,7 +57,7 @@ class Planner:
         self._agenda, self._demands = Agenda(), Demands()
         self._own, self._loans = Lanes(), Lanes()
         self._unexplained: dict[str, dict[str, Lane]] = {}  # by team: new behind a lane's first
-        self._hopeless: set[str] = set()
+        self._hopeless: dict[str, int] = {}
         self._doubtful: set[str] = set()
         self._holds_from_ms = 0
         self._begun = self._is_forecast = only is not None
@@ -208,7 +208,9 @@ class Planner:
             elif (lane := each.enter(state, demand)).head is demand:
                 self._greet_head(state, gang, lane, each)
             elif not gang.run and (each is self._own or gang.spec.opportunistic):
-                if self._explains:
+                # A pod must show a reason. A job far back is explained when someone asks.
+                is_far_back = gang.spec.managed and len(lane.keys) > _LANE_DEPTH
+                if self._explains and not is_far_back:
                     self._unexplained.setdefault(team, {})[gang.id] = lane
                 if lane.refusal and _could_pass(gang, lane.refusal, now):
                     lane.refused_when = None
@@ -230,7 +232,7 @@ class Planner:
                 self._agenda.wake_team(lane.team)
 
     def _leave_lanes(self, gang_id: str) -> None:
-        self._hopeless.discard(gang_id)
+        self._hopeless.pop(gang_id, None)
         self._doubtful.discard(gang_id)
         self._leave(self._own, gang_id)
         self._leave(self._loans, gang_id)

@@ -1,10 +1,11 @@
 """The base of the pydantic models that users write and read, and their errors in plain words."""
 
 import difflib
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
@@ -16,6 +17,14 @@ class Input(BaseModel):
     """What a user writes. A key that is not known is a mistake, and is refused."""
 
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid", defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_whole_numbers(cls, data: object) -> object:
+        """In JSON, 2.0 is as much an integer as 2."""
+        if not isinstance(data, dict) or float not in map(type, data.values()):
+            return data
+        return {k: int(v) if type(v) is float and v.is_integer() else v for k, v in data.items()}
 
 
 class Flaw(NamedTuple):
@@ -51,7 +60,7 @@ def _flaw(detail: ErrorDetails) -> Flaw:
     elif detail["type"] in ("model_type", "dict_type"):
         message = "must be an object"
     else:
-        message = message.replace("Input should", "must").replace("String should", "must")
+        message = re.sub(r"^\w+ should", "must", message).replace(" after validation", "")
     steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in place)
     return Flaw("".join(steps).removeprefix(".")[:_MAX_PATH_LENGTH], message)
 

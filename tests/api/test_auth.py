@@ -1,14 +1,8 @@
 """Each refusal, decided by the real API server's TokenReview and RBAC."""
 
-import datetime
-import ipaddress
-import ssl
-
 import aiohttp
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
+from tests.support.certificates import write_certificate
 from tests.support.jobs import JobClient, job, role, template
 from tests.support.objects import namespace, rack_config, rack_nodes
 from tests.support.waiting import eventually
@@ -118,21 +112,6 @@ async def test_who_may_do_what(serve, kube):
         answer = await replica.request("GET", path, headers=bob.headers)
         assert answer.status < 500 and PASSWORD not in answer.text, path
     assert PASSWORD not in str(await operator.call("GET", "/v1/events?limit=1000"))
-
-
-def write_certificate(folder):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    name, day = x509.Name.from_rfc4514_string("CN=cellwright"), datetime.timedelta(days=1)
-    address = x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-        .add_extension(x509.SubjectAlternativeName([address]), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
-    (folder / "key").write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain))
-    (folder / "cert").write_bytes(certificate.public_bytes(pem))
-    return ssl.create_default_context(cafile=folder / "cert")
 
 
 async def test_tls_with_a_renewed_certificate_and_the_rate_limit(serve, tmp_path):

@@ -95,7 +95,7 @@ def test_a_template_as_kubectl_prints_it_gives_its_gpus_and_resources():
         container={"resources": {"limits": limits}, "ports": None},
         metadata={"creationTimestamp": None},
     )
-    wish = job("bert", {"name": "worker", "replicas": 1, "template": printed})
+    wish = job("bert", {"name": "worker", "replicas": 1.0, "template": printed})
     (worker,) = job_spec(parse_job(wish), template_shape).roles
     assert (worker.gpus, worker.shape.cells) == (2, 2)
     assert dict(worker.shape.requests) == {"cpu": 500, "example.com/fpga": 1}
