@@ -111,7 +111,8 @@ def dry_run_lines(answer: Json) -> Iterator[str]:
     for victim in answer["preempts"]:
         name = victim["id"] or "a job that is not yours to read"
         if victim["pods"]:
-            yield f"It would preempt {count_of(victim['pods'], 'pod')} of {name} ({victim['level']})."
+            pods = count_of(victim["pods"], "pod")
+            yield f"It would preempt {pods} of {name} ({victim['level']})."
         else:
             yield f"It would leave {name} running on borrowed GPUs."
     yield "Nothing was submitted."
