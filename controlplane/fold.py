@@ -151,6 +151,7 @@ def _unseat(state: State, pod: Pod) -> None:
 def _put_slots(state: State, gang: Gang, slots: Iterable[Slot]) -> None:
     usage.accrue(state, gang)
     sets = {each.name: each for each in gang.spec.root.all_sets()}
+    completed = []
     for slot in slots:
         old = state.slots.get((gang.id, slot.set_name, slot.rank, False))
         info = state.pods[slot.pod].info if slot.pod else None
@@ -165,7 +166,12 @@ def _put_slots(state: State, gang: Gang, slots: Iterable[Slot]) -> None:
             extra=old.extra if old else each is None or slot.rank >= each.minimum,
             tenant=info.name if info else old.tenant if old else "",
         )
-        state.slots.put(whole.key, whole)
+        completed.append(whole)
+        # Slots that move all leave first, since their cell may be bound anew elsewhere.
+        if old and not slot.standby and old.node != slot.node:
+            state.slots.put(old.key, None)
+    for slot in completed:
+        state.slots.put(slot.key, slot)
 
 
 def _drop_slots(state: State, slots: Iterable[Slot]) -> None:

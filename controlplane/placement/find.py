@@ -68,7 +68,7 @@ def _best_of(
         peers = _peers(state, demand, terms)
         search = Search(state, demand, source, terms, peers)
         picks = search.run()
-        if picks is None and (peers or _order_matters(demand, source)):
+        if picks is None and not terms.spares and (peers or _order_matters(demand, source)):
             picks = search.run(thorough=True)
         if picks is None:
             failure.searched = True

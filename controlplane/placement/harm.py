@@ -1,10 +1,12 @@
 """What it costs to take GPUs from whoever has them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 
-from controlplane.cells.chain import Cell, Chain
+from controlplane.cells.chain import Cell, Chain, Host
 from controlplane.records import Gang, Slot
 from controlplane.state import State
+
+Harm = tuple[bool, int]  # whether a disruption budget is broken, and the work lost
 
 
 def work_lost(state: State, gang: Gang, now_ms: int) -> int:
@@ -27,15 +29,21 @@ def breaks_budget(state: State, slots: Iterable[Slot]) -> bool:
     return any(state.pods[slot.pod].info.protected for slot in slots if slot.pod)
 
 
-def cost_to_reclaim(state: State, chain: Chain, cell: Cell, now_ms: int) -> tuple[bool, int]:
-    span = chain.span(cell)
-    gangs = {
-        slot.gang
-        for host in chain.hosts_in(cell)
-        for slot in host.machine.slots.values()
-        if slot.borrowed and not slot.extra and host.mask_of(slot.gpus) & span
-    }
+def borrowers_on(host: Host, mask: int) -> Iterator[tuple[str, int]]:
+    """The gangs that would be evicted whole for these GPUs, each with a slot's mask."""
+    for slot in host.machine.slots.values():
+        if slot.borrowed and not slot.extra and (theirs := host.mask_of(slot.gpus)) & mask:
+            yield slot.gang, theirs
+
+
+def harm_of(state: State, gangs: Collection[str], now_ms: int) -> Harm:
     return (
         any(breaks_budget(state, state.members[gang].seated.values()) for gang in gangs),
         sum(work_lost(state, state.gangs[gang], now_ms) for gang in gangs),
     )
+
+
+def cost_to_reclaim(state: State, chain: Chain, cell: Cell, now_ms: int) -> Harm:
+    span = chain.span(cell)
+    gangs = {gang for host in chain.hosts_in(cell) for gang, _ in borrowers_on(host, span)}
+    return harm_of(state, gangs, now_ms)

@@ -1,5 +1,6 @@
 """A placement in the making: members are put on units one by one, and can be taken off again."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from controlplane.cells.chain import Host
@@ -11,6 +12,7 @@ from controlplane.fit.node import Misfit, node_misfit, room_misfit
 from controlplane.fit.peers import Peers
 from controlplane.placement.demand import Demand, gpus_of, tier_of
 from controlplane.placement.fence import Fences
+from controlplane.placement.harm import borrowers_on
 from controlplane.placement.units import Shelf
 from controlplane.records import Slot
 from controlplane.state import State
@@ -21,6 +23,7 @@ class Terms(NamedTuple):
     borrow: bool = False  # on anyone's idle GPUs, not on the team's own cells
     gentle: bool = False  # without evicting a borrower
     fences: Fences = {}
+    spares: Callable[[str], bool] | None = None  # true of the borrowing gangs that must stay
 
 
 class Pick(NamedTuple):
@@ -60,6 +63,8 @@ class Plan:
         free = host.idle if shelf.pool is None else host.free
         if self._terms.gentle:
             free &= ~host.lent
+        elif spares := self._terms.spares:
+            free &= ~sum(mask for gang, mask in borrowers_on(host, free) if spares(gang))
         if shelf.fence.parts and unit.cell and (root := host.chain.roots.get(unit.cell)):
             free &= ~shelf.fence.mask(root, host.machine.name)
         return free & unit.span & ~self.taken.get(host, 0)

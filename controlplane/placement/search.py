@@ -178,6 +178,8 @@ class Search:
             units = joined(shelf.units_on(opened, size, taken), shelf.units(size))
         else:
             units = shelf.units(size)
+        if self._terms.spares:  # a preference is not worth a walk through the cluster
+            units = islice(units, len(self._demand.members) + _SPARE_CHOICES)
         return filter(self._only, units) if self._only else units
 
     def _machines(self, scope: Scope) -> Iterator[Machine]:

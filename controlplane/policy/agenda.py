@@ -130,7 +130,8 @@ class Agenda:
         return moved or (new is not None and old.shape != new.shape)
 
     def _note_pod(self, state: State, uid: str, old: Pod | None, new: Pod | None) -> bool:
-        just_bound = old and new and new.info.node and old.gang == new.gang and state.slot_of(new)
+        runs = new and new.info.node and not new.info.terminating and state.slot_of(new)
+        just_bound = runs and old and new and old.gang == new.gang
         for pod in (old, new):
             if pod and pod.gang and not just_bound:
                 self.gangs[pod.gang] = None

@@ -86,11 +86,11 @@ class Diagnosis:
         causes = [self._room(short)]
         if self.reason is Reason.BAD_HARDWARE:
             causes += _damage(short.supply.chain)
+        elif self.reason is Reason.FRAGMENTED and refusal.room.searched:
+            causes.append(self._shape(short))
         elif self.reason is Reason.FRAGMENTED and refusal.preemptible_gpus:
             gpus = count_of(refusal.preemptible_gpus, "GPU")
             causes.append(f"it could preempt {gpus}, but they are too scattered for its shape")
-        elif self.reason is Reason.FRAGMENTED and refusal.room.searched:
-            causes.append(self._shape(short))
         if refusal.retry_ms:
             causes.append("jobs that it could preempt are still protected")
         return causes

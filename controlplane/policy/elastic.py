@@ -100,19 +100,14 @@ def _newcomers(state: State, gang: Gang) -> list[Member]:
     pending = pending_by_set(state, gang)
     members: list[Member] = []
     for each in gang.spec.root.all_sets():
-        ranks = iter(free_ranks(state, gang, each))
-        if (rank := next(ranks)) < each.minimum and gang.spec.managed:
+        if gang.spec.managed and list(free_ranks(state, gang, each, range(each.minimum))):
             return []  # its minimum comes first
-        open_ranks = []
-        while rank < each.maximum:
-            if rank >= each.minimum:
-                open_ranks.append(rank)
-            rank = next(ranks)
+        ranks = free_ranks(state, gang, each, range(each.minimum, each.maximum))
         if gang.spec.managed:
-            members += declared(gang.spec, each, open_ranks)
-        else:
+            members += declared(gang.spec, each, ranks)
+        else:  # a PodGroup has no maximum to speak of, so only its pods bound the work
             pods = (pod for pod in pending.get(each.name, ()) if not pod.info.gates)
-            members += map(member_for, pods, open_ranks)
+            members += map(member_for, pods, ranks)
     return sorted(members, key=lambda member: member.rank)
 
 

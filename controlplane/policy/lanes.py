@@ -10,7 +10,7 @@ from sortedcontainers import SortedList
 
 from controlplane.placement.demand import Demand
 from controlplane.policy.start import Refusal
-from controlplane.rosters import QueueKey, queue_key
+from controlplane.rosters import QueueKey, queue_key, standing
 from controlplane.state import State
 
 
@@ -35,7 +35,8 @@ class Lanes:
         limited = policy.user_limits or policy.limits.max_gpus is not None
         user = spec.user if policy.fair_share or limited or policy.limits.max_gpus_by_sku else ""
         # An overdue gang is ahead of others that may preempt more than it can.
-        kind = (user, spec.pinned_cell, spec.may_preempt, gang.overdue, gang.run is None)
+        overdue_as = gang.overdue and standing(spec)
+        kind = (user, spec.pinned_cell, spec.may_preempt, overdue_as, gang.run is None)
         entry = (spec.team, (*kind, demand.root.outline()), queue_key(gang))
         if self._entries.get(gang.id) != entry:
             self.leave(gang.id)

@@ -8,13 +8,14 @@ from controlplane.events import CellsReserved
 from controlplane.levels import Level
 from controlplane.placement.demand import Demand, Source
 from controlplane.placement.fence import Fence, Fences
-from controlplane.placement.find import Placement
+from controlplane.placement.find import NoRoom, Placement
 from controlplane.placement.plan import Terms
 from controlplane.policy.quotas import count_kept, reserve_count, still_awaited
 from controlplane.policy.victims import (
     WHOLE,
     YIELDING,
     Victim,
+    exposed_from_ms,
     make_room,
     owned_slots,
     team_extras,
@@ -23,13 +24,17 @@ from controlplane.records import Gang, Reservation, ReservedCell
 from controlplane.state import State
 
 _NEVER = 2**63
+_HOPELESS_FOR_MS = 60_000  # other teams and other schedulers' pods may be out of the way by then
 
 
 class Ahead:
     """The gangs that were tried first and must wait. They reserve only once that matters."""
 
-    def __init__(self, hopeless: set[str] | None = None, doubtful: set[str] | None = None) -> None:
-        self._hopeless = set() if hopeless is None else hopeless  # no ending job would help them
+    def __init__(
+        self, hopeless: dict[str, int] | None = None, doubtful: set[str] | None = None
+    ) -> None:
+        # No ending job would help these, so they are not asked again until the time given.
+        self._hopeless = {} if hopeless is None else hopeless
         self._doubtful = set() if doubtful is None else doubtful  # hardware changed under them
         self._waiting: deque[Demand] = deque()
         self._fences: Fences = {}
@@ -37,13 +42,15 @@ class Ahead:
 
     def add(self, demand: Demand) -> None:
         self.ids.add(demand.gang.id)
-        if demand.gpu_needs and demand.gang.id not in self._hopeless:
+        if demand.gpu_needs:
             self._waiting.append(demand)
 
     def fences(self, draft: Draft) -> Fences:
         while self._waiting:
             demand = self._waiting.popleft()
             gang = draft.state.gangs[demand.gang.id]
+            if self._hopeless.get(gang.id, 0) > draft.now_ms:
+                continue
             reservation = gang.reservation
             if reservation is None or reservation.pool in self._fences or gang.id in self._doubtful:
                 reservation = self._reserve(draft, demand)
@@ -67,9 +74,11 @@ class Ahead:
             counts = (reserve_count(state, quotas, demand, pool, leaving) for pool in pools)
             return next(filter(None, counts), None)
         found = make_room(draft, demand, leaving, Terms(draft.now_ms), open_, fewest=False)
-        if found is None and len(open_) == len(sources):
-            self._hopeless.add(demand.gang.id)
-        return _reservation(found[1]) if found else None
+        if not isinstance(found, NoRoom):
+            return _reservation(found[1])
+        if len(open_) == len(sources):
+            self._hopeless[demand.gang.id] = draft.now_ms + _HOPELESS_FOR_MS
+        return None
 
 
 def _pools(source: Source) -> list[Pool]:
@@ -84,13 +93,22 @@ def declared_end_ms(gang: Gang, now_ms: int) -> int | None:
     return (now_ms if started is None else started) + runtime * 1000
 
 
+def _gives_way_ms(state: State, gang: Gang, head: Gang, now_ms: int) -> int | None:
+    """When the gang ends, or else can be preempted by the head, as far as is known."""
+    end = declared_end_ms(gang, now_ms)
+    preempts = head.spec.may_preempt and not head.run
+    if not preempts or (exposed := exposed_from_ms(state, gang, head)) is None:
+        return end
+    return min(end or _NEVER, max(exposed, now_ms))
+
+
 def _in_order_of_leaving(state: State, head: Gang, now_ms: int) -> list[Victim]:
     victims = list(team_extras(state, head.spec.team))
     fair_share = state.policy(head.spec.team).fair_share
     for _, gang_id in state.rosters[head.spec.team].running:
         gang = state.gangs[gang_id]
         assert gang.run
-        end = declared_end_ms(gang, now_ms)
+        end = _gives_way_ms(state, gang, head, now_ms)
         # Of those with no known end, services come last. Before them come gangs that started
         # after the head arrived: waiting for these could go on for ever.
         service = end is None and gang.spec.level is Level.PRODUCTION
@@ -128,9 +146,8 @@ def reserved_until_ms(state: State, fences: Fences, now_ms: int) -> int:
     """No holder of these is expected to start sooner. A gang that ends by then delays nobody."""
     starts = []
     for key, fence in fences.items():
-        pool, ends = state.cells.pools[key], [0]
-        if reservation := state.gangs[fence.holder].reservation:
-            ends += (declared_end_ms(g, now_ms) or 0 for g in still_awaited(state, reservation))
+        pool, head = state.cells.pools[key], state.gangs[fence.holder]
+        awaited = list(still_awaited(state, head.reservation)) if head.reservation else []
         for root in filter(None, map(pool.roots.get, fence.parts)):
             for host in pool.chain.hosts_in(root.cell):
                 reserved = fence.mask(root, host.machine.name) & pool.chain.span(root.cell)
@@ -138,6 +155,6 @@ def reserved_until_ms(state: State, fences: Fences, now_ms: int) -> int:
                     gang = state.gangs[slot.gang]
                     stays = not (slot.borrowed or slot.extra or (gang.run and gang.run.yields))
                     if stays and host.mask_of(slot.gpus) & reserved:
-                        ends.append(declared_end_ms(gang, now_ms) or 0)
-        starts.append(max(ends))
+                        awaited.append(gang)
+        starts.append(max((_gives_way_ms(state, g, head, now_ms) or 0 for g in awaited), default=0))
     return min(starts, default=0)

@@ -1,19 +1,17 @@
 """Gives a placed gang's pods their slots: the one that is waiting, or else a new one."""
 
-from collections.abc import Iterator
-from itertools import count
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, count
 
-from controlplane.cells.nodes import Totals, add_to
 from controlplane.draft import Draft
-from controlplane.events import PodDismissed, SlotFilled, SlotReleased
+from controlplane.events import PodDismissed, SlotReleased
 from controlplane.fit.member import Member
-from controlplane.fit.node import node_misfit, room_misfit
-from controlplane.fit.peers import Peers
 from controlplane.gangs import PodSet
-from controlplane.placement.demand import Demand, declared, gpus_of, member_for
+from controlplane.placement.demand import Demand, declared, member_for, member_in
 from controlplane.policy.admission import pending_by_set
 from controlplane.policy.diagnosis import Diagnosis
 from controlplane.policy.start import Refusal, find_more, grant
+from controlplane.policy.usher import Usher
 from controlplane.policy.victims import may_have_victims, preemptible
 from controlplane.reasons import Cause, Reason, Wait
 from controlplane.records import Gang, Pod, Slot
@@ -26,11 +24,11 @@ def seat_pods(draft: Draft, gang: Gang) -> Wait | None:
     if not (gang.spec.managed or state.members[gang.id].pending):
         return None
     pending = pending_by_set(state, gang)
-    wait = None
+    wait, usher = None, Usher(draft, gang.id)
     for each in gang.spec.root.all_sets():
         pods = [pod for pod in pending.pop(each.name, ()) if not pod.info.gates]
         seat = _seat_by_rank if gang.spec.managed else _seat_in_order
-        wait = seat(draft, gang, each, pods) or wait
+        wait = seat(draft, gang, each, pods, usher) or wait
     strangers = [pod for pods in pending.values() for pod in pods]
     if gang.spec.managed:
         dismiss(draft, strangers)
@@ -44,28 +42,27 @@ def dismiss(draft: Draft, pods: list[Pod]) -> None:
         draft.emit(PodDismissed(draft.now_ms, pod.info.uid, pod.gang))
 
 
-def free_ranks(state: State, gang: Gang, each: PodSet, start: int = 0) -> Iterator[int]:
-    return (rank for rank in count(start) if (gang.id, each.name, rank, False) not in state.slots)
+def free_ranks(state: State, gang: Gang, each: PodSet, among: Iterable[int]) -> Iterator[int]:
+    return (rank for rank in among if (gang.id, each.name, rank, False) not in state.slots)
 
 
-def _seat_by_rank(draft: Draft, gang: Gang, each: PodSet, pods: list[Pod]) -> Wait | None:
+def _seat_by_rank(
+    draft: Draft, gang: Gang, each: PodSet, pods: list[Pod], usher: Usher
+) -> Wait | None:
     state, wait = draft.state, None
     for pod in pods:
         slot = state.slots.get((gang.id, each.name, pod.info.rank or 0, False))
         if slot is None or slot.pod:
             dismiss(draft, [pod])
-        elif _fits(state, slot, pod):
-            draft.emit(SlotFilled(draft.now_ms, gang.id, each.name, slot.rank, pod.info.uid))
-        else:
-            wait = wait or _claim(draft, gang, [member_for(pod, slot.rank)], instead_of=slot)
-    ranks = (
-        rank for rank in range(each.minimum) if (gang.id, each.name, rank, False) not in state.slots
-    )
-    missing = list(declared(gang.spec, each, ranks))
+        elif not usher.seat(slot, pod):
+            wait = wait or _resettle(draft, gang, pod, slot)
+    missing = list(declared(gang.spec, each, free_ranks(state, gang, each, range(each.minimum))))
     return (_claim(draft, gang, missing) if missing else None) or wait
 
 
-def _seat_in_order(draft: Draft, gang: Gang, each: PodSet, pods: list[Pod]) -> Wait | None:
+def _seat_in_order(
+    draft: Draft, gang: Gang, each: PodSet, pods: list[Pod], usher: Usher
+) -> Wait | None:
     state = draft.state
     if not pods:
         return None
@@ -76,74 +73,85 @@ def _seat_in_order(draft: Draft, gang: Gang, each: PodSet, pods: list[Pod]) -> W
     unseated = []
     for pod in sorted(pods, key=lambda pod: pod.info.name not in former):
         own = vacant.get(former.get(pod.info.name, -1))
-        choices = [own] if own and _fits(state, own, pod) else vacant.values()
-        if slot := next((slot for slot in choices if _fits(state, slot, pod)), None):
+        choices = chain([own] if own else (), vacant.values())
+        if slot := next((slot for slot in choices if usher.seat(slot, pod)), None):
             del vacant[slot.rank]
-            draft.emit(SlotFilled(draft.now_ms, gang.id, each.name, slot.rank, pod.info.uid))
         else:
             unseated.append(pod)
-    for pod in unseated:
-        slot = vacant.pop(next(iter(vacant))) if vacant else None
-        rank = slot.rank if slot else next(free_ranks(state, gang, each))
-        if slot is None and rank >= each.minimum:
+    if not unseated:
+        return None
+    stranded = (s for s in _ruins(state, gang) if s.pod and s.set_name == each.name)
+    places = [slot.key for slot in (*vacant.values(), *stranded)]
+    for pod, key in zip(unseated, places, strict=False):
+        slot = state.slots[key]  # it may have moved with an earlier pod's
+        seated = not slot.pod and usher.seat(slot, pod)
+        if not seated and (wait := _resettle(draft, gang, pod, slot)):
+            return wait
+    ranks = free_ranks(state, gang, each, count())
+    for pod, rank in zip(unseated[len(places) :], ranks, strict=False):
+        if rank >= each.minimum:
             more = rank < each.maximum
             why = "it gets one when there is room" if more else "all its members are there"
             return Wait(Reason.NO_SLOT, f"gang {gang.spec.name} has no vacant slot: {why}")
-        if wait := _claim(draft, gang, [member_for(pod, rank)], instead_of=slot):
+        if wait := _claim(draft, gang, [member_for(pod, rank)]):
             return wait
     return None
 
 
-def _fits(state: State, slot: Slot, pod: Pod) -> bool:
-    """The real pod may differ from what was declared, and the node may have changed since."""
-    shape, machine = pod.info.shape, state.machines[slot.node]
+def is_lost(state: State, slot: Slot) -> bool:
     host = state.cells.host_of(slot.node, slot.gpus)
     if host is None:
-        if shape.cells or slot.gpus:
-            return False
-    else:
-        mask = host.mask_of(slot.gpus)
-        pinned = state.gangs[slot.gang].spec.pinned_cell
-        right_type = pinned or not shape.cell_type or shape.cell_type in host.chain.tiers
-        if not right_type or not gpus_of(shape, host.chain) == len(slot.gpus) == mask.bit_count():
-            return False
-        if mask & state.cells.lost_on(host):
-            return False
-    without_slot: Totals = {}
-    add_to(without_slot, slot.shape, -1)
-    # Borrowers can stay beside a pod that takes no more than its slot was given.
-    used = machine.load.firm if shape == slot.shape and not slot.borrowed else machine.load.present
-    if node_misfit(shape, machine) or room_misfit(shape, machine, used, without_slot):
-        return False
-    peers, member = Peers(state, ignoring=slot.key), member_for(pod, slot.rank)
-    return not (peers.concerns(member) and peers.misfit(member, machine))
+        info = state.machines[slot.node].info
+        return bool(slot.gpus) or info is None or not info.ready
+    return bool(host.mask_of(slot.gpus) & state.cells.lost_on(host))
+
+
+def _ruins(state: State, gang: Gang) -> list[Slot]:
+    """Slots of the minimum on bad hardware, whose pods are gone or may never be seen to go."""
+
+    def is_deserted(slot: Slot) -> bool:
+        # A job must learn how its pod ended, and gives up on a stranded one by its own rules.
+        return not slot.pod or (state.pods[slot.pod].info.terminating and not gang.spec.managed)
+
+    slots = (slot for slot in state.members[gang.id].slots.values() if not slot.extra)
+    return sorted((s for s in slots if is_deserted(s) and is_lost(state, s)), key=lambda s: s.key)
 
 
 def move(draft: Draft, gang: Gang, slot: Slot) -> bool:
     """Give an unbound pod another place beside the rest of its gang, if there is one."""
-    member = member_for(draft.state.pods[slot.pod], slot.rank)
-    return _claim(draft, gang, [member], instead_of=slot) is None
+    return _resettle(draft, gang, draft.state.pods[slot.pod], slot) is None
+
+
+def _resettle(draft: Draft, gang: Gang, pod: Pod, slot: Slot) -> Wait | None:
+    """Move a slot for a pod: alone, or else with the ruins that tie its group to their domain."""
+    member = member_for(pod, slot.rank)
+    wait = _claim(draft, gang, [member], instead_of=[slot])
+    if wait and (others := [each for each in _ruins(draft.state, gang) if each.key != slot.key]):
+        vacated = (member_in(draft.state, each)._replace(pod="") for each in others)
+        return _claim(draft, gang, [member, *vacated], instead_of=[slot, *others]) and wait
+    return wait
 
 
 def _claim(
-    draft: Draft, gang: Gang, members: list[Member], instead_of: Slot | None = None
+    draft: Draft, gang: Gang, members: list[Member], instead_of: Sequence[Slot] = ()
 ) -> Wait | None:
     """Place members of the minimum beside the rest. They may preempt, as the gang could."""
     state, now = draft.state, draft.now_ms
     gang = state.gangs[gang.id]
     assert gang.run
     with draft.trial():
-        if instead_of:
-            draft.emit(
-                SlotReleased(now, gang.id, instead_of.set_name, instead_of.rank, Cause.FINISHED)
-            )
+        for slot in instead_of:
+            draft.emit(SlotReleased(now, gang.id, slot.set_name, slot.rank, Cause.FINISHED))
         demand = Demand(gang, members, beside=list(state.members[gang.id].slots.values()))
         preempts = not gang.run.borrowed and may_have_victims(state, gang)
-        if instead_of and instead_of.extra:
+        if any(slot.extra for slot in instead_of):
             preempts = False
         found = find_more(draft, demand, preemptible(state, gang, now)[0] if preempts else [])
         if isinstance(found, Refusal):
             wait = Diagnosis(state, demand, found).wait(now)
             return Wait(wait.reason, f"a member of this running gang {wait.message}")
+    for slot in instead_of:
+        if slot.pod and state.pods[slot.pod].info.node:  # it keeps its GPUs, outside the gang
+            draft.emit(SlotReleased(now, gang.id, slot.set_name, slot.rank, Cause.NODE_LOST))
     grant(draft, gang, *found)
     return None

@@ -12,6 +12,7 @@ from controlplane.placement.fence import Fences
 from controlplane.placement.find import NoRoom, Placement, find_place
 from controlplane.placement.in_place import Holds, bare
 from controlplane.placement.plan import Terms
+from controlplane.placement.sparing import spare_borrowers
 from controlplane.policy.limits import over_limit
 from controlplane.policy.quotas import within_quota
 from controlplane.policy.reclaim import Reclaim, Wanted
@@ -106,7 +107,7 @@ def _choose(draft: Draft, gang: Gang, demand: Demand, ahead: Ahead) -> _Choice |
     terms = Terms(now, gentle=gentle, fences=fences)
     found = find_place(state, demand, terms, sources) if fences else anywhere
     if not isinstance(found, NoRoom):
-        return _Choice(found, fences=fences)
+        return _Choice(spare_borrowers(state, demand, terms, sources, found), fences=fences)
     refusal = Refusal(found, reserved_for=next(iter(fences.values())).holder)
     if policy.backfill:
         refusal.reserved_until_ms = reserved_until_ms(state, fences, now)
@@ -126,12 +127,26 @@ def _preempt(
     if gang.run or not may_have_victims(state, gang):
         return None
     candidates, refusal.retry_ms = preemptible(state, gang, now)
-    refusal.preemptible_gpus = sum(len(slot.gpus) for each in candidates for slot in each.slots)
+    refusal.preemptible_gpus = _usable_gpus(state, gang, candidates, sources)
     room = make_room(draft, demand, candidates, Terms(now), sources)
-    if room and (fences := _fences(draft, ahead, sources)):
+    if isinstance(room, NoRoom):
+        if room.searched:  # the victims would make room enough, so something else is in the way
+            refusal.room = room
+    elif fences := _fences(draft, ahead, sources):
         refusal.reserved_for = next(iter(fences.values())).holder
         room = make_room(draft, demand, candidates, Terms(now, fences=fences), sources)
-    return _Choice(room[1], room[0]) if room else None
+    return None if isinstance(room, NoRoom) else _Choice(room[1], room[0])
+
+
+def _usable_gpus(state: State, gang: Gang, victims: list[Victim], sources: list[Source]) -> int:
+    chains = {supply.chain for source in sources for supply in source.values()}
+    return sum(
+        len(slot.gpus)
+        for victim in victims
+        if victim.gang.spec.pinned_cell == gang.spec.pinned_cell
+        for slot in victim.slots
+        if (host := state.cells.host_of(slot.node, slot.gpus)) and host.chain in chains
+    )
 
 
 def ends_in_time(gang: Gang, refusal: Refusal, now_ms: int) -> bool:
@@ -168,11 +183,26 @@ def _promote(draft: Draft, gang: Gang, placement: Placement, fences: Fences) -> 
         holds.release()
     opened = (pick.unit for pick in placement if pick.binds)
     moving = sum(unit.host.chain.sizes[unit.cell[0]] for unit in opened if unit and unit.cell)
-    if in_place and holds.new_root_gpus <= moving and not _over_standby(state, gang):
+    costly = holds.new_root_gpus > moving or (holds.new_root_gpus and _has_guests(state, gang))
+    if in_place and not costly and not _over_standby(state, gang):
         draft.emit(GangPromoted(draft.now_ms, gang.id, tuple(in_place)))
     else:
         standby = (replace(pick.slot(), standby=True, pod="") for pick in placement)
         draft.emit(GangPromoted(draft.now_ms, gang.id, tuple(standby)))
+
+
+def _has_guests(state: State, gang: Gang) -> bool:
+    """Whether bursting gangs beside it would be evicted as its team fills those nodes.
+
+    Those of its own team that are still queued would be promoted where they are.
+    """
+    nodes = {slot.node for slot in state.members[gang.id].slots.values()}
+    slots = (slot for node in nodes for slot in state.machines[node].slots.values())
+    others = (state.gangs[slot.gang] for slot in slots if slot.borrowed)
+    return any(
+        other.run and other.run.bursting and (other.spec.team != gang.spec.team or not other.queued)
+        for other in others
+    )
 
 
 def _over_standby(state: State, gang: Gang) -> bool:
@@ -204,9 +234,9 @@ def find_more(
     terms = Terms(draft.now_ms, borrow, gentle=not gang.spec.may_preempt)
     found = find_place(state, demand, terms, sources)
     if not isinstance(found, NoRoom):
-        return [], found
-    room = make_room(draft, demand, candidates, terms, sources) if candidates else None
-    return room or Refusal(found, borrow)
+        return [], spare_borrowers(state, demand, terms, sources, found)
+    room = make_room(draft, demand, candidates, terms, sources) if candidates else found
+    return Refusal(found, borrow) if isinstance(room, NoRoom) else room
 
 
 def grant(draft: Draft, gang: Gang, victims: list[Victim], placement: Placement) -> None:

@@ -5,9 +5,10 @@ from collections import Counter
 from controlplane.draft import Draft
 from controlplane.effects import is_started, may_bind
 from controlplane.events import GangReleased, GangStarted, SlotReleased, SlotsCleared
-from controlplane.fit.selectors import admits
+from controlplane.fit.node import node_misfit
 from controlplane.placement.demand import gpus_of
-from controlplane.policy.seating import move
+from controlplane.policy.seating import is_lost, move
+from controlplane.policy.usher import Usher
 from controlplane.policy.words import count_of, listed
 from controlplane.reasons import Cause, Reason, Wait
 from controlplane.records import Gang, Pod, Slot
@@ -43,19 +44,20 @@ def watch_blockers(draft: Draft, gang: Gang) -> Wait | None:
     blocked = sorted((slot for slot in slots if slot.blockers), key=lambda slot: slot.key)
     if not blocked and is_started(gang):
         return None
-    pods = _in_the_way(state, blocked)
+    pods, usher = _in_the_way(state, blocked), Usher(draft, gang.id)
     if is_started(gang):
         clear = [slot for slot in blocked if not _in_the_way(state, [slot])]
-        if clear:
+        unfit = [slot for slot in clear if not usher.still_fits(slot)]
+        if clear := [slot for slot in clear if slot not in unfit]:
             draft.emit(SlotsCleared(now, gang.id, tuple((s.set_name, s.rank) for s in clear)))
         for slot in blocked:
-            if any(map(_is_stuck, _in_the_way(state, [slot]))):
+            if slot in unfit or any(map(_is_stuck, _in_the_way(state, [slot]))):
                 _release(draft, slot, Cause.CONFLICT)
     elif any(map(_is_stuck, pods)):
         _set_back(draft, gang)
-    elif any(_is_lost(state, slot) for slot in slots):
+    elif any(is_lost(state, slot) for slot in slots):
         draft.emit(GangReleased(now, gang.id, Cause.NODE_LOST))
-    elif _lacks_a_pod(state, gang):
+    elif _lacks_a_pod(state, gang) or not (pods or all(map(usher.still_fits, slots))):
         draft.emit(GangReleased(now, gang.id, Cause.CONFLICT))
     elif not pods:
         draft.emit(GangStarted(now, gang.id))
@@ -64,14 +66,6 @@ def watch_blockers(draft: Draft, gang: Gang) -> Wait | None:
     names = listed([f"{pod.info.namespace}/{pod.info.name}" for pod in pods])
     message = f"its cells are held; it waits for {count_of(len(pods), 'pod')} to stop: {names}"
     return Wait(Reason.PREEMPTING, message)
-
-
-def _is_lost(state: State, slot: Slot) -> bool:
-    host = state.cells.host_of(slot.node, slot.gpus)
-    if host is None:
-        info = state.machines[slot.node].info
-        return bool(slot.gpus) or info is None or not info.ready
-    return bool(host.mask_of(slot.gpus) & state.cells.lost_on(host))
 
 
 def _lacks_a_pod(state: State, gang: Gang) -> bool:
@@ -84,7 +78,7 @@ def _lacks_a_pod(state: State, gang: Gang) -> bool:
 
 
 def drop_misfits(draft: Draft, gang: Gang) -> None:
-    """A pod's needs can change before it is bound: its volume may be made in another zone."""
+    """Before a pod is bound, its volume may be made in another zone, or its node be tainted."""
     state = draft.state
     seated = state.members[gang.id].seated
     unbound = [slot for uid, slot in seated.items() if not state.pods[uid].info.node]
@@ -99,10 +93,10 @@ def drop_misfits(draft: Draft, gang: Gang) -> None:
 
 
 def _is_outgrown(state: State, slot: Slot) -> bool:
-    info, host = state.machines[slot.node].info, state.cells.host_of(slot.node, slot.gpus)
+    machine, host = state.machines[slot.node], state.cells.host_of(slot.node, slot.gpus)
     if (gpus_of(slot.shape, host.chain) if host else slot.shape.cells) != len(slot.gpus):
         return True
-    return info is not None and not all(admits(rule, info) for rule in slot.shape.node_rules)
+    return machine.healthy and node_misfit(slot.shape, machine) is not None
 
 
 def trim(draft: Draft, gang: Gang) -> None:

@@ -5,13 +5,17 @@ from dataclasses import dataclass
 
 from controlplane.cells.pools import Pool, Unit
 from controlplane.draft import Draft
-from controlplane.events import GangDemoted, GangReleased, SlotReleased
+from controlplane.effects import is_started
+from controlplane.events import GangDemoted, GangReleased, PodGone, SlotReleased
 from controlplane.fit.node import node_misfit
 from controlplane.levels import LEVEL_WEIGHTS, Level
 from controlplane.placement.demand import Demand, Source, gpus_of
 from controlplane.placement.find import NoRoom, Placement, find_place
 from controlplane.placement.harm import breaks_budget, is_stopping, work_lost
+from controlplane.placement.in_place import Holds
+from controlplane.placement.locality import lent_gpus
 from controlplane.placement.plan import Terms
+from controlplane.placement.sparing import spare_borrowers
 from controlplane.reasons import Cause
 from controlplane.records import Gang, Slot
 from controlplane.rosters import queue_key, standing
@@ -68,10 +72,21 @@ def may_have_victims(state: State, gang: Gang) -> bool:
     return gang.spec.may_preempt and bool(lower or roster.elastic or roster.yielding)
 
 
+def exposed_from_ms(state: State, gang: Gang, claimant: Gang) -> int | None:
+    """When the claimant may first preempt a gang of its team, if ever."""
+    run, spec = gang.run, gang.spec
+    if run is None or spec.level is Level.PRODUCTION or standing(spec) >= standing(claimant.spec):
+        return None
+    if run.started_ms is None or run.borrowed:
+        return run.protected_until_ms
+    min_runtime_ms = state.policy(spec.team).min_runtime_seconds * 1000
+    return max(run.protected_until_ms, run.started_ms + min_runtime_ms)
+
+
 def preemptible(state: State, claimant: Gang, now_ms: int) -> tuple[list[Victim], int | None]:
     """Whom the claimant may displace now, and when the first of the others loses protection."""
     team = claimant.spec.team
-    roster, min_runtime_ms = state.rosters[team], state.policy(team).min_runtime_seconds * 1000
+    roster = state.rosters[team]
     victims = [each for each in team_extras(state, team) if each.gang.id != claimant.id]
     yielding = [state.gangs[gang_id] for gang_id in sorted(roster.yielding - {claimant.id})]
     for gang in yielding:
@@ -82,12 +97,9 @@ def preemptible(state: State, claimant: Gang, now_ms: int) -> tuple[list[Victim]
     expiry = None
     for lower, gang_id in roster.running.irange(maximum=(standing(claimant.spec), "")):
         gang = state.gangs[gang_id]
-        run = gang.run
-        if run is None or gang.spec.level is Level.PRODUCTION or gang_id in listed:
+        safe_until = exposed_from_ms(state, gang, claimant)
+        if safe_until is None or gang_id in listed:
             continue
-        safe_until = run.protected_until_ms
-        if run.started_ms is not None and not run.borrowed:
-            safe_until = max(safe_until, run.started_ms + min_runtime_ms)
         if safe_until > now_ms:
             expiry = min(expiry or safe_until, safe_until)
             continue
@@ -105,19 +117,19 @@ def displace(draft: Draft, victims: Iterable[Victim], by: str, for_real: bool = 
     victims = sorted(victims, key=lambda victim: victim.is_extra)
     for victim in victims:
         gang = victim.gang
-        assert gang.run
         if victim.is_extra:
             slot = state.slots.get(victim.slots[0].key)
             if slot and slot.borrowed == victim.slots[0].borrowed:
                 draft.emit(SlotReleased(now, gang.id, slot.set_name, slot.rank, Cause.SHRUNK, by))
-        elif gang.run.has_standby or not for_real or _runs_on(gang):
+        elif not for_real or _runs_on(gang):
             draft.emit(GangDemoted(now, gang.id, by))
         else:
             draft.emit(GangReleased(now, gang.id, Cause.PREEMPTED, by))
 
 
 def _runs_on(gang: Gang) -> bool:
-    return gang.spec.lazy_preemption and gang.run is not None and gang.run.started_ms is not None
+    assert gang.run
+    return gang.run.has_standby or (gang.spec.lazy_preemption and is_started(gang))
 
 
 def make_room(
@@ -127,15 +139,21 @@ def make_room(
     terms: Terms,
     sources: list[Source],
     fewest: bool = True,
-) -> tuple[list[Victim], Placement] | None:
-    """The victims and the place that they leave, or None. It leaves the draft as it was."""
-    state = draft.state
+) -> tuple[list[Victim], Placement] | NoRoom:
+    """The victims and the place that they leave, or what is in the way even without them all.
+
+    It leaves the draft as it was.
+    """
+    state, failure = draft.state, NoRoom()
     state.cells.refresh()
 
     def place_without(victims: list[Victim]) -> Placement | None:
         with draft.trial():
             displace(draft, victims, "", for_real=False)
             found = find_place(state, demand, terms, [source])
+        if isinstance(found, NoRoom) and len(victims) == len(candidates):
+            failure.searched |= found.searched
+            failure.misfits |= found.misfits
         return None if isinstance(found, NoRoom) else found
 
     candidates.sort(key=lambda victim: (victim.rank, victim.cost))
@@ -148,8 +166,39 @@ def make_room(
             found = _reprieve(*found, place_without)
         if found and (best is None or _harm(found[0]) < _harm(best[0])):
             best = found
+    if best and fewest:
+        best = (best[0], _in_their_stead(draft, demand, best[0], terms, sources) or best[1])
     state.cells.refresh()
-    return best
+    return best or failure
+
+
+def _in_their_stead(
+    draft: Draft, demand: Demand, victims: list[Victim], terms: Terms, sources: list[Source]
+) -> Placement | None:
+    """The place to take once the victims are gone: their own, unless more borrowers must go."""
+    state, holds = draft.state, Holds(draft.state.cells)
+
+    def place() -> Placement | None:
+        found = find_place(state, demand, terms, sources)
+        if isinstance(found, NoRoom):
+            return None
+        return spare_borrowers(state, demand, terms, sources, found)
+
+    with draft.trial():
+        try:
+            for victim in victims:
+                if victim.is_extra or not _runs_on(victim.gang):
+                    holds.take(victim.gang.spec, victim.slots)  # so that its cells stay bound
+            displace(draft, victims, "")
+            for gang_id in dict.fromkeys(victim.gang.id for victim in victims):
+                for uid in list(state.members[gang_id].leaving):
+                    draft.emit(PodGone(draft.now_ms, uid, gang_id))
+            staying = place()
+        finally:
+            holds.release()
+        if staying and not lent_gpus(staying):
+            return staying
+        return min(filter(None, (staying, place())), key=lent_gpus, default=None)
 
 
 def _harm(victims: list[Victim]) -> tuple[Rank, int]:

@@ -107,3 +107,16 @@ def test_another_schedulers_pod_takes_room_until_it_is_gone():
     core.submit("train", "a", [1], cpu=10)
     assert "not enough cpu (1 node)" in shown(core, "train-0").message
     assert decisions(core.finish("web")) == ["place train"]
+
+
+def test_a_group_within_one_node_moves_whole_when_that_node_dies():
+    core = Driver(cluster({"a": 2}, nodes=3))
+    pair = Group((PodSet("pair", 2, 2, PodShape(4)),), within_cell="NODE")
+    root = Group((PodSet("other", 1, 1, NODE),), groups=(pair,))
+    spec = replace(spec_of("tree", "a", []), root=root)
+    core.submit_spec(spec)
+    assert [slot.node for slot in core.slots("tree")] == ["r0-n1", "r0-n0", "r0-n0"]
+    core.set_node("r0-n0", ready=False)
+    core.finish("tree-1", "tree-2")
+    assert decisions(core.submit_spec(spec, only=[1, 2])) == ["grant tree"]
+    assert sorted(each.pod.node for each in core.pods.values()) == ["r0-n1", "r0-n2", "r0-n2"]

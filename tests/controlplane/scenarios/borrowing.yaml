@@ -79,3 +79,36 @@
     - {do: submit first vc=a pods=8 level=production, expect: [place first]}
     - {do: submit second vc=a pods=8 level=production, why: {second: [NotEnoughGpus]}}
     - {do: submit third vc=a pods=8, expect: [lend third]}
+
+- name: of the borrowers on one node, the one that loses the least work goes
+  cluster: {teams: {a: 1}, nodes: 1}
+  steps:
+    - {do: submit old vc=a pods=4 opportunistic, expect: [lend old]}
+    - {do: wait 600}
+    - {do: submit young vc=a pods=4 opportunistic, expect: [lend young]}
+    - {do: submit owner vc=a pods=4, expect: [evict young, hold owner]}
+
+- name: a disruption budget turns the choice between borrowers in one rack
+  cluster: {teams: {a: {RACK: 1}}}
+  steps:
+    - {do: submit old vc=a pods=8 opportunistic, expect: [lend old]}
+    - {do: wait 600}
+    - {do: submit young vc=a pods=8 opportunistic, expect: [lend young]}
+    - {do: pod young-0 protected}
+    - {do: submit owner vc=a pods=8, expect: [evict old, hold owner]}
+
+- name: a second borrower is not evicted where the first leaves room enough
+  cluster: {teams: {a: 3}, nodes: 3}
+  steps:
+    - {do: "submit wide vc=a pods=8,8 opportunistic", expect: [lend wide]}
+    - {do: submit narrow vc=a pods=8 opportunistic, expect: [lend narrow]}
+    - {do: "submit owner vc=a pods=8,8", expect: [evict wide, hold owner]}
+
+- name: a team packs its nodes even at a borrower's cost
+  cluster: {teams: {a: 2}}
+  steps:
+    - {do: submit first vc=a pods=4, expect: [place first]}
+    - {do: submit far vc=a pods=8 opportunistic, expect: [lend far]}
+    - {do: submit near vc=a pods=4 opportunistic, expect: [lend near]}
+    - {do: finish far}
+    - {do: submit second vc=a pods=4, expect: [evict near, hold second]}

@@ -71,3 +71,14 @@
     - {do: restart empty, expect: [adopt half, adopt sweep as borrower], size: {half: 2}}
     - {do: submit next vc=a pods=4}
     - {do: "submit half vc=a pods=4,4 only=0", gpus: {half: [0, 1, 2, 3, 4, 5, 6, 7]}}
+
+- name: a member that cannot stop on its dead node is replaced all the same
+  cluster: {teams: {a: 2}, nodes: 3}
+  steps:
+    - {do: "submit ring vc=a pods=8,8", expect: [place ring], at: {ring: [r0-n0, r0-n1]}}
+    - {do: pod ring-1 terminating}
+    - {do: "submit ring vc=a pods=8,8 only=2", why: {ring: [NoVacantSlot]}}
+    - {do: node r0-n1 ready=false, expect: [shrink ring, grant ring], at: {ring: [r0-n0, r0-n2]}}
+    - {do: wait 600}
+    - {do: restart}
+    - {do: drain, why: {ring: [Running, 16 GPUs]}}

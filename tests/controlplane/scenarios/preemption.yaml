@@ -104,3 +104,43 @@
     - {do: refuse-binds}
     - {do: wait 5}
     - {do: finish next, expect: [place barred]}
+
+- name: a claimant takes its victim's place, and no borrower's besides
+  cluster: {teams: {a: 1, b: 1}}
+  steps:
+    - {do: submit low vc=a pods=8, expect: [place low], at: {low: [r0-n0]}}
+    - {do: wait 100}
+    - {do: submit sweep vc=b pods=8 opportunistic, expect: [lend sweep]}
+    - {do: submit high vc=a pods=8 priority=5, expect: [evict low, hold high], at: {high: [r0-n0]}}
+
+- name: a claimant waits for its victim though another team's node is idle
+  cluster: {teams: {a: 1, b: 1}}
+  steps:
+    - {do: submit low vc=a pods=8, expect: [place low]}
+    - {do: submit high vc=a pods=8 priority=5, expect: [evict low, hold high]}
+    - {do: submit other vc=b pods=8, expect: [place other]}
+    - {do: drain, expect: [start high]}
+
+- name: a claimant goes elsewhere if its victim's node is down
+  cluster: {teams: {a: 1}}
+  steps:
+    - {do: submit low vc=a pods=8, expect: [place low]}
+    - {do: node r0-n0 ready=false}
+    - {do: submit high vc=a pods=8 priority=5, expect: [evict low, place high], at: {high: [r0-n1]}}
+
+- name: a claimant that another team kept from a rack preempts once the rack is free
+  cluster: {teams: {a: 2, b: 2}, racks: 2}
+  steps:
+    - {do: submit low1 vc=a pods=8, expect: [place low1]}
+    - {do: submit left vc=b pods=8, expect: [place left]}
+    - {do: submit low2 vc=a pods=8, expect: [place low2]}
+    - {do: submit right vc=b pods=8, expect: [place right]}
+    - {do: "submit ring vc=a pods=8,8 within=RACK priority=5"}
+    - {do: finish left, expect: [evict low1, evict low2, hold ring]}
+
+- name: victims of another SKU are no part of the explanation
+  cluster: {teams: {a: {NODE: 1, V-NODE: 1}}, nodes: 1, v100: 1}
+  steps:
+    - {do: submit equal vc=a pods=8 cell=A100 priority=5, expect: [place equal]}
+    - {do: submit low vc=a pods=4 cell=V100, expect: [place low]}
+    - {do: submit high vc=a pods=4 cell=A100 priority=5, why: {high: [NotEnoughGpus]}}

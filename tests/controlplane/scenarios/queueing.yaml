@@ -88,3 +88,45 @@
     - {do: wait 3600}
     - {do: finish day, expect: [grant train]}
     - {do: submit morning vc=a pods=4 level=production job, expect: [shrink train, place morning]}
+
+- name: backfill does not count on a job that the head will preempt
+  cluster: {teams: {a: 2}}
+  steps:
+    - {do: submit brief vc=a pods=8 priority=5 runtime=100, expect: [place brief]}
+    - {do: submit low vc=a pods=4 runtime=9000, expect: [place low]}
+    - {do: "submit head vc=a pods=8,8 priority=5"}
+    - {do: submit long vc=a pods=4 priority=5 runtime=5000}
+    - {do: submit short vc=a pods=4 priority=5 runtime=100, expect: [place short]}
+    - {do: finish brief short, expect: [evict low, hold head]}
+
+- name: the head reserves where it can preempt, before where it must wait
+  cluster: {teams: {a: 3}, nodes: 3}
+  steps:
+    - {do: submit brief vc=a pods=8 priority=5 runtime=100, expect: [place brief]}
+    - {do: submit slow vc=a pods=8 priority=5 runtime=5000, expect: [place slow]}
+    - {do: submit low vc=a pods=4, expect: [place low]}
+    - {do: "submit head vc=a pods=8,8 priority=5"}
+    - {do: submit later vc=a pods=4 priority=5, why: {later: [ReservedForEarlierJob]}}
+    - {do: finish brief, expect: [evict low, hold head]}
+
+- name: a head that another team kept from a rack reserves once the rack can be had
+  cluster: {teams: {a: 2, b: 2}, racks: 2}
+  steps:
+    - {do: submit one vc=a pods=8, expect: [place one]}
+    - {do: submit left vc=b pods=8, expect: [place left]}
+    - {do: submit two vc=a pods=4, expect: [place two]}
+    - {do: submit right vc=b pods=8, expect: [place right]}
+    - {do: "submit ring vc=a pods=8,8 within=RACK"}
+    - {do: submit passes vc=a pods=1, expect: [place passes]}
+    - {do: finish left}
+    - {do: wait 60}
+    - {do: submit blocked vc=a pods=1}
+    - {do: finish one two passes, expect: [place ring]}
+
+- name: an overdue job preempts though a lower one of its shape is ahead
+  cluster: {teams: {a: 1}, nodes: 1, maxWaitSeconds: 100, minRuntimeSeconds: 500, reservation: false}
+  steps:
+    - {do: submit running vc=a pods=8 level=offline, expect: [place running]}
+    - {do: submit lower vc=a pods=8 level=experiment}
+    - {do: submit higher vc=a pods=8}
+    - {do: wait 500, expect: [evict running, hold higher]}
