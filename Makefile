@@ -19,6 +19,7 @@ dev: $(VENV)/.installed
 
 # Tests start many processes. Where Python may not write bytecode, each would compile it anew.
 test: $(VENV)/.installed-dev
+	@$(BIN)/python -m scripts.install_browser || echo "The console's tests will fail." >&2
 	@$(BIN)/python -m compileall -q api cellwright controlplane migrations workers
 	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
 

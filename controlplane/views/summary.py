@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from controlplane.effects import is_started
 from controlplane.history.moments import rfc3339
 from controlplane.policy.queue import in_order
 from controlplane.records import Gang
 from controlplane.state import State
+from controlplane.views.gang_rows import gang_state
 from controlplane.views.places import leaving_pods, placement
 from controlplane.views.survey import survey
 
@@ -87,10 +87,6 @@ def _cluster(state: State) -> Document:
 def _gang(state: State, gang: Gang) -> Document:
     spec, members, wait = gang.spec, state.members[gang.id], gang.wait
     leaving = [] if gang.run else leaving_pods(state, gang)
-    if gang.run:
-        word = "running" if is_started(gang) else "preempting"
-    else:
-        word = "leaving" if leaving else "suspended" if gang.suspended else "queued"
     places = placement(leaving or members.slots.values())
     return {
         "id": gang.id,
@@ -100,7 +96,7 @@ def _gang(state: State, gang: Gang) -> Document:
         "level": spec.level.value,
         "priority": spec.priority,
         "opportunistic": spec.opportunistic,
-        "state": word,
+        "state": gang_state(state, gang),
         "borrowed": bool(gang.run and gang.run.borrowed),
         "arrived": rfc3339(gang.arrived_ms),
         "gpus": sum(map(len, places.values())),

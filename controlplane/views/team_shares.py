@@ -27,12 +27,10 @@ def team_shares(state: State, counts: Mapping[str, Counter[Look]]) -> Iterator[T
     """`counts` are a GpuMap's. The state may change between one team and the next."""
     assigned = gpus_by_team(state.config)
     own: Counter[tuple[str, Use]] = Counter()
-    borrowed: Counter[str] = Counter()
     for chain, looks in counts.items():
         for look, gpus in looks.items():
             is_taken = look.use is Use.OTHER and look.team == look.owner
             own[look.owner, Use.USED if is_taken else look.use] += gpus
-            borrowed[look.team] += gpus if look.use is Use.BORROWED else 0
         shares = Counter({team: by_chain[chain] for team, by_chain in assigned.items()})
         for team, gpus in _lent_unbound(looks, shares).items():
             own[team, Use.BORROWED] += gpus
@@ -46,7 +44,7 @@ def team_shares(state: State, counts: Mapping[str, Counter[Look]]) -> Iterator[T
             used=used,
             lent=max(0, min(own[team, Use.BORROWED], share - used - bad)),
             bad=bad,
-            borrowed=borrowed[team],
+            borrowed=state.rosters[team].borrowed_gpus if team in state.rosters else 0,
             waiting=queue.length(state, team),
             largest=largest_start(state, team),
         )

@@ -2,17 +2,13 @@
 
 import aiohttp
 
+from tests.support.accounts import account, pods
 from tests.support.certificates import write_certificate
 from tests.support.jobs import JobClient, job, role, template
 from tests.support.objects import namespace, rack_config, rack_nodes
 from tests.support.waiting import eventually
 
-RBAC = "rbac.authorization.k8s.io"
 PASSWORD = "hunter2"
-
-
-def pods(*verbs):
-    return {"apiGroups": [""], "resources": ["pods"], "verbs": verbs}
 
 
 def use(resource, *names):
@@ -21,28 +17,6 @@ def use(resource, *names):
 
 
 USE = (use("virtualclusters", "a", "closed"), use("levels", "normal"))
-
-
-async def account(kube, replica, name, where, *rules):
-    """A client for a new user with these rights in one namespace, or with None in all."""
-    kind = "Role" if where else "ClusterRole"
-    common = {"apiVersion": f"{RBAC}/v1", "metadata": {"name": name, "namespace": where}}
-    binding = {
-        "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
-        "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": "default"}],
-    }
-    await kube.create(common | {"kind": kind, "rules": rules})
-    await kube.create(common | {"kind": f"{kind}Binding"} | binding)
-    client = JobClient(replica, kube, await kube.token_for(name))
-    await eventually(lambda: may(kube, name, where, rules[0]))
-    return client
-
-
-async def may(kube, name, where, rule):
-    attributes = {"namespace": where, "resource": "pods", "verb": rule["verbs"][0]}
-    spec = {"user": f"system:serviceaccount:default:{name}", "resourceAttributes": attributes}
-    path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
-    return (await kube.request("POST", path, {"spec": spec}))["status"]["allowed"]
 
 
 async def test_who_may_do_what(serve, kube):

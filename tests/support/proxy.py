@@ -31,6 +31,10 @@ class Proxy:
         credentials, at, _ = parts.netloc.rpartition("@")
         return parts._replace(netloc=f"{credentials}{at}{HOST}:{self.port}").geturl()
 
+    def retarget(self, port):
+        """Lead new connections to another port, as a Service does when its pod has gone."""
+        self._target = (self._target[0], port)
+
     def cut(self):
         """Break the open connections. New ones work."""
         for writer in self._writers:

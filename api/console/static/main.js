@@ -72,6 +72,7 @@ function installSearch() {
     clearTimeout(timer);
     timer = setTimeout(look, TYPING_MS);
   };
+  search.onblur = () => clearTimeout(timer); // or it would undo a click on a result
   search.onkeydown = (event) => {
     if (event.key !== "Enter") return;
     look();
@@ -82,7 +83,9 @@ function installSearch() {
 addEventListener("hashchange", () => {
   const before = place;
   place = currentPlace();
-  if (place.at !== before.at) mapLoader.next();
+  // A replay that is under way is worth finishing: the next moment is near it.
+  if (before.at && place.at !== before.at) mapLoader.next();
+  else if (place.at !== before.at) mapLoader.afresh();
   showPlace();
 });
 

@@ -7,26 +7,27 @@ const GPUS_IN_A_ROW = 8;
 const ROWS_IN_A_COLUMN = 16;
 const NAMED_NODES_SIZE = 14;
 const NAMED_RACKS_SIZE = 6;
+const GAPS_SIZE = 4;
 const LETTER_WIDTH = 6.6;
 const WIDEST_NAME = 150;
 
 /** The largest size at which everything is in view, or else the smallest. */
 export function fittingSize(hardware, width, height, scale) {
   const fits = (size) => {
-    const sheet = arrange(hardware, size, width, scale);
+    const sheet = arrange(hardware, size, width, height, scale);
     return sheet.height <= height && sheet.width <= width;
   };
   return SIZES.findLast(fits) ?? SIZES[0];
 }
 
 /** Racks flow like words on a page, and the block of them is centred. */
-export function arrange(hardware, size, width, scale) {
+export function arrange(hardware, size, width, height, scale) {
   const pixels = (css) => Math.round(css * scale);
   const metrics = {
     size: Math.max(1, pixels(size)),
-    gap: size < 3 ? 0 : pixels(Math.max(1, size / 8)),
-    nodeGap: size < 2 ? 0 : pixels(Math.max(1, size / 6)),
-    padding: size < NAMED_RACKS_SIZE ? pixels(1) : pixels(Math.min(12, size * 0.6)),
+    gap: size < GAPS_SIZE ? 0 : pixels(Math.max(1, size / 8)),
+    nodeGap: size < GAPS_SIZE ? 0 : pixels(Math.max(1, size / 6)),
+    padding: size < NAMED_RACKS_SIZE ? 0 : pixels(Math.min(12, size * 0.6)),
     heading: size < NAMED_RACKS_SIZE ? 0 : pixels(size < NAMED_NODES_SIZE ? 16 : 22),
     letter: size < NAMED_NODES_SIZE ? 0 : LETTER_WIDTH * scale,
     scale,
@@ -43,9 +44,12 @@ export function arrange(hardware, size, width, scale) {
     bottom = Math.max(bottom, y + shape.height);
     x += shape.width + between;
   }
-  const spare = Math.max(0, Math.floor((width - right - margin) / 2));
-  for (const box of boxes) box.x += spare;
-  return { ...metrics, boxes, width: Math.max(width, right + margin), height: bottom + margin };
+  const sheet = { width: Math.max(width, right + margin), height: Math.max(height, bottom + margin) };
+  for (const box of boxes) {
+    box.x += Math.floor((sheet.width - right - margin) / 2);
+    box.y += Math.floor((sheet.height - bottom - margin) / 2);
+  }
+  return { ...metrics, ...sheet, boxes };
 }
 
 function rackShape(chain, { size, gap, nodeGap, padding, heading, letter, scale }, widest) {
@@ -54,7 +58,7 @@ function rackShape(chain, { size, gap, nodeGap, padding, heading, letter, scale 
   const letters = letter && chain.nodes.reduce((most, name) => Math.max(most, name.length), 0);
   const nameWidth = letter && Math.round(Math.min(letters * letter, WIDEST_NAME * scale) + 8 * scale);
   const [nodeWidth, nodeHeight] = [across, down].map((gpus) => gpus * (size + gap) - gap);
-  const columnGap = Math.max(nodeGap * 2, padding);
+  const columnGap = Math.max(1, nodeGap * 2, padding);
   const [stepX, stepY] = [nameWidth + nodeWidth + columnGap, nodeHeight + nodeGap];
   const room = Math.max(1, Math.floor((widest - 2 * padding + columnGap) / stepX));
   const columns = Math.min(room, Math.ceil((chain.nodesPerRack * down) / ROWS_IN_A_COLUMN));

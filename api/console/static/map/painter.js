@@ -63,16 +63,16 @@ function paintRack(pen, { rack, shape, x, y }, { sheet, palette }) {
 }
 
 function paintGpus(pen, nodes, scene, view) {
-  const { cluster, sheet, lit } = scene;
+  const { cluster, sheet, lit, preview } = scene;
   const { size } = sheet;
   const image = pen.getImageData(0, 0, view.width, view.height);
   const pixels = new Uint32Array(image.data.buffer);
   const stamps = [];
   for (const { node, rect, shape } of nodes) {
     for (let position = 0; position < node.gpus.length; position++) {
-      const look = cluster.lookNumbers[node.first + position];
       const isDim = lit !== null && !lit[node.first + position];
-      const stamp = (stamps[2 * look + isDim] ??= makeStamp(cluster.looks[look], isDim, scene));
+      const look = preview && !isDim ? cluster.looks.length : cluster.lookNumbers[node.first + position];
+      const stamp = (stamps[2 * look + isDim] ??= makeStamp(cluster.looks[look] ?? preview, isDim, scene));
       const x = rect.x - view.x + (position % shape.across) * (size + sheet.gap);
       const y = rect.y - view.y + Math.floor(position / shape.across) * (size + sheet.gap);
       const [left, right] = [Math.max(0, -x), Math.min(size, view.width - x)];

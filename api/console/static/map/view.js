@@ -32,9 +32,10 @@ export class MapView {
     this.light(this.#light);
   }
 
-  /** Dims all but a `team`, or but `places`: pairs of a node's name and GPU indices. */
-  light({ team, places } = {}) {
-    this.#light = { team, places };
+  /** Dims all but a `team`, or but `places`: pairs of a node's name and GPU indices.
+   *  With a `preview`, the places get that look instead of their own. */
+  light({ team, places, preview } = {}) {
+    this.#light = { team, places, preview };
     if (!this.cluster) return;
     if (team) this.#lit = this.cluster.lightTeam(team);
     else this.#lit = places?.length ? this.cluster.lightPlaces(places) : null;
@@ -96,23 +97,21 @@ export class MapView {
     const width = Math.floor(this.scroller.clientWidth * scale);
     const height = Math.floor(this.scroller.clientHeight * scale);
     this.#size = this.#chosenSize ?? fittingSize(hardware, width, height, scale);
-    this.#sheet = arrange(hardware, this.#size, width, scale);
+    this.#sheet = arrange(hardware, this.#size, width, height, scale);
     Object.assign(canvas, { width, height });
     setSize(canvas, width / scale, height / scale);
-    setSize(canvas.parentElement, this.#sheet.width / scale, Math.max(height, this.#sheet.height) / scale);
+    setSize(canvas.parentElement, this.#sheet.width / scale, this.#sheet.height / scale);
     if (width && height) this.#paint(); // a resized canvas is black until then
   }
 
   #paint() {
-    const start = performance.now();
     const [sheet, { width, height }] = [this.#sheet, this.#canvas];
     const x = Math.round(this.scroller.scrollLeft * sheet.scale);
     const y = Math.round(this.scroller.scrollTop * sheet.scale);
-    const [lit, palette] = [this.#lit, readPalette()];
-    const scene = { cluster: this.cluster, sheet, palette, lit, framed: lit && this.#light.places };
+    const { places, preview } = this.#light;
+    const [cluster, lit, palette] = [this.cluster, this.#lit, readPalette()];
+    const scene = { cluster, sheet, palette, lit, preview: lit && preview, framed: lit && places };
     paint(this.#pen, scene, { x, y, width, height });
-    performance.clearMeasures("paint-map");
-    performance.measure("paint-map", { start });
   }
 }
 

@@ -60,7 +60,7 @@ function factsOf(known, cluster) {
     ["User", known.user],
     ["Namespace", known.namespace],
     ["Id", known.id],
-    ["Source", known.source],
+    ["Source", !known.roles && known.source],
     ["Level", known.opportunistic ? "opportunistic" : known.level],
     ["Priority", known.priority],
     ["Holds", known.gpusHeld > 0 && count(known.gpusHeld, "GPU")],

@@ -28,7 +28,7 @@ export function jobFields({ teams, hardware }, errors) {
     ));
 
   return [
-    text("half", "Name", "name", { required: true, autofocus: true }),
+    text("half", "Name", "name", { required: true, "data-first": true }),
     text("half", "Namespace", "namespace", { required: true, value: "default" }),
     choice("half", "Virtual cluster", "virtualCluster", teams.map((team) => team.name)),
     choice("half", "Level", "level", LEVELS, "normal"),

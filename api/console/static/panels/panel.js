@@ -91,7 +91,7 @@ export class Panel {
     document.title = place.subject ? `${place.subject} · Cellwright` : "Cellwright";
     this.#element.scrollTop = 0;
     scrollTo(0, 0);
-    this.#element.querySelector("[autofocus]")?.focus();
+    this.#element.querySelector("[data-first]")?.focus();
     this.#map.revealLit();
   }
 }

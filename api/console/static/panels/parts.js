@@ -67,17 +67,20 @@ export function healthBadge(cluster, name) {
   return trouble ? badge(trouble, "bad") : badge("healthy");
 }
 
-/** Pairs of a node's name and GPU indices. */
+/** Pairs of a node's name and GPU indices. Nodes that give the same GPUs share a line. */
 export function placeList(places) {
-  const pairs = places.slice(0, LISTED_PLACES).map(([name, gpus]) => [
-    h("a", { href: linkTo("node", name) }, name),
-    gpus.length ? `GPU ${ranges(gpus)}` : "no GPUs",
+  const alike = Map.groupBy(places.slice(0, LISTED_PLACES), ([, gpus]) =>
+    gpus.length ? `GPU ${ranges(gpus)}` : "No GPUs",
+  );
+  const pairs = [...alike].map(([gpus, nodes]) => [
+    gpus,
+    h("span", { class: "node-links" }, nodes.map(([name]) => [h("a", { href: linkTo("node", name) }, name), " "])),
   ]);
   return [facts(pairs), more(places.length, LISTED_PLACES)];
 }
 
 export function shareOf(team, cluster) {
-  const { assigned, used, lent, bad, borrowed, largest: [pods, gpus] } = team;
+  const { assigned, used, lent, bad, borrowed } = team;
   const parts = Object.entries({ used, lent, bad, idle: assigned - used - lent - bad });
   const figure = (value, name, kind) => [h("span", { class: kind }, h("b", null, number(value)), ` ${name}`), " "];
   return [
@@ -89,10 +92,17 @@ export function shareOf(team, cluster) {
       figure(used, "used"),
       figure(lent, "lent"),
       figure(bad, "bad", bad > 0 && "error"),
-      borrowed > 0 && figure(borrowed, "borrowed"),
+      figure(borrowed, "borrowed"),
     ),
-    note(pods ? `Largest job that can start now: ${number(pods)} × ${count(gpus, "GPU")}` : "No room for another job now"),
+    note(room(team)),
   ];
+}
+
+/** Cells that a waiting job has reserved are open only to a job that goes ahead of it. */
+function room({ largest: [pods, gpus], waiting }) {
+  if (!pods) return "No room for another job now";
+  const when = waiting ? "ahead of the queue" : "now";
+  return `Largest job that could start ${when}: ${number(pods)} × ${count(gpus, "GPU")}`;
 }
 
 export function teamCard(team, cluster) {

@@ -9,7 +9,9 @@ import { placeList } from "./parts.js";
 
 export const load = async () => null;
 
-export const light = (_, { notes }) => ({ places: notes.dryRun && placesOf(notes.dryRun) });
+export function light(_, { notes: { dryRun, team } }) {
+  return dryRun ? { places: placesOf(dryRun), preview: { use: "reserved", team } } : {};
+}
 
 export function draw(_, { cluster, at, notes, redraw }) {
   function remember(news) {
@@ -25,6 +27,7 @@ export function draw(_, { cluster, at, notes, redraw }) {
     remember({ isBusy: true, failure: null, dryRun: null, key: notes.key ?? randomKey() });
     try {
       if (event.submitter.value === "dry") {
+        notes.team = body.virtualCluster;
         notes.dryRun = await send("POST", "jobs", { body, query: { dryRun: true } });
       } else {
         const job = await send("POST", "jobs", { body, headers: { "Idempotency-Key": notes.key } });

@@ -1,0 +1,157 @@
+"""What the console costs on a large cluster: python -m benchmarks.console
+
+The real core fills the cluster, and the real API serves that state to Chromium. The map's peer is
+HiveD's tree of cells, from which a console would otherwise be drawn.
+"""
+
+import asyncio
+import gc
+import time
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+from random import Random
+from types import SimpleNamespace
+from typing import Any, cast
+
+import click
+import msgspec
+from aiohttp.test_utils import TestServer
+from playwright.async_api import Page
+
+from api.app import create_app
+from api.console.maps import Maps
+from api.services import Services
+from benchmarks.core import Leader
+from benchmarks.harness import format_spread, machine, markdown_table, ratio, repeat_option, spread
+from cellwright.commands.common import json_option, print_json
+from cellwright.dev.postgres import local_postgres
+from controlplane import intake
+from controlplane.shapes import NodeInfo
+from controlplane.state import State
+from controlplane.store.database import Database
+from controlplane.store.postgres import PostgresStore
+from controlplane.views.cell_trees import physical_cluster
+from controlplane.views.survey import survey
+from migrations.upgrade import upgrade
+from tests.support.browser import WINDOW, chromium
+
+TEAMS = ("research", "vision", "speech", "search", "ads", "robotics", "biology", "serving")
+SIZES = ((1, 1), (1, 2), (1, 4), (1, 8), (2, 8), (4, 8), (8, 8), (32, 8))  # pods, GPUs in each
+BAD_NODES = 12
+PAINTS = 20
+
+# "Fit" lays the map out and paints it. The frame that follows is part of the cost.
+REPAINT = """async () => {
+  document.getElementById("zoom-fit").click();
+  await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+}"""
+
+
+def busy_cluster(nodes: int) -> State:
+    """Teams use 70% of it, and borrowers 10%."""
+    leader, rng = Leader(nodes, TEAMS), Random(1)
+
+    def gangs(share: float, borrow: bool) -> Iterator[dict[str, Any]]:
+        left = nodes * 8 * share
+        while left > 0:
+            pods, gpus = rng.choice(SIZES)
+            left -= pods * gpus
+            yield leader.gang(rng.choice(TEAMS), pods, gpus, borrow)
+
+    leader.submit([*gangs(0.7, False), *gangs(0.1, True)])
+    down = [NodeInfo(f"n{n}", ready=False) for n in rng.sample(range(nodes), BAD_NODES)]
+    leader.run([lambda draft: [intake.observe_node(draft, node) for node in down]])
+    gc.collect()
+    gc.freeze()  # as the server does
+    return leader.state
+
+
+async def server_costs(state: State, maps: Maps) -> dict[str, float]:
+    pauses = [time.thread_time()]
+
+    async def note_pause() -> None:
+        pauses.append(time.thread_time())
+
+    picture = await maps.draw(state, note_pause)
+    await note_pause()
+    tree = msgspec.json.encode(physical_cluster(survey(state)))
+    return {
+        "treeMs": (time.thread_time() - pauses[-1]) * 1000,
+        "treeKb": len(tree) / 1000,
+        "mapMs": (pauses[-1] - pauses[0]) * 1000,
+        "mapKb": len(picture.json) / 1000,
+        "stepMs": max(after - before for before, after in pairwise(pauses)) * 1000,
+    }
+
+
+async def repaint_costs(page: Page) -> list[float]:
+    """In CPU time of the page's thread, which other work on the machine does not add to."""
+    devtools = await page.context.new_cdp_session(page)
+    await devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
+    busy_seconds = []
+    for _ in range(PAINTS + 1):
+        await page.evaluate(REPAINT)
+        metrics = (await devtools.send("Performance.getMetrics"))["metrics"]
+        busy_seconds += [each["value"] for each in metrics if each["name"] == "TaskDuration"]
+    return [(after - before) * 1000 for before, after in pairwise(busy_seconds)]
+
+
+async def paint_times(state: State, screenshot: Path | None) -> list[float]:
+    async def refresh() -> None:
+        """The state stands still."""
+
+    scheduler = SimpleNamespace(state=state, has_state=True, refresh=refresh)
+    unused = cast(Any, None)
+    with local_postgres() as postgres:
+        database = Database(postgres.url)
+        await upgrade(database)
+        services = Services(cast(Any, scheduler), PostgresStore(database), unused, "none", unused)
+        async with TestServer(create_app(services)) as server, chromium() as browser:
+            page = await browser.new_page(viewport=WINDOW)
+            await page.goto(str(server.make_url("/")))
+            await page.get_by_role("region", name="Running").wait_for()
+            times = await repaint_costs(page)
+            if screenshot:
+                await page.screenshot(path=screenshot)
+        await database.close()
+    return times
+
+
+async def measure(nodes: int, repeat: int, screenshot: Path | None) -> dict[str, Any]:
+    state, maps = busy_cluster(nodes), Maps()
+    runs = [await server_costs(state, maps) for _ in range(repeat)]
+    series = {key: [run[key] for run in runs] for key in runs[0]}
+    return {key: spread(values) for key, values in series.items()} | {
+        "cpuRatio": ratio(series["mapMs"], series["treeMs"]),
+        "paintMs": spread(await paint_times(state, screenshot)),
+        "gangs": len(state.gangs),
+    }
+
+
+@click.command()
+@click.option("--nodes", type=click.IntRange(64), default=8192, help="Of 8 GPUs each.")
+@click.option("--screenshot", type=click.Path(path_type=Path), help="Save the page as a PNG.")
+@repeat_option
+@json_option
+def main(nodes: int, screenshot: Path | None, repeat: int, as_json: bool) -> None:
+    found = asyncio.run(measure(nodes, repeat, screenshot))
+    if as_json:
+        print_json(found)
+        return
+    rows = {
+        "Server CPU for one map, ms": "mapMs",
+        "Server CPU for HiveD's tree of cells, ms": "treeMs",
+        "Map over tree": "cpuRatio",
+        "Longest step of a map, ms": "stepMs",
+        "Size of one update, kB": "mapKb",
+        "Size of the tree, kB": "treeKb",
+        "Chromium's CPU to lay out and paint the whole map, ms": "paintMs",
+    }
+    click.echo(f"{nodes * 8:,} GPUs, {found['gangs']:,} gangs; {machine()}\n")
+    table = ((name, format_spread(found[key])) for name, key in rows.items())
+    click.echo(markdown_table(("Figure", "Median (range)"), table))
+
+
+if __name__ == "__main__":
+    main()

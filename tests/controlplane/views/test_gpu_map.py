@@ -1,0 +1,94 @@
+from collections import Counter
+
+from controlplane.shapes import GPU_RESOURCE, PodShape
+from controlplane.views.gpu_map import GpuMap, chain_layout
+from controlplane.views.team_shares import team_shares
+from tests.controlplane.clusters import cluster
+from tests.controlplane.driver import Driver
+
+LETTERS = {"free": ".", "used": "U", "borrowed": "B", "reserved": "R", "other": "O", "bad": "X"}
+
+
+def painted(state):
+    gpus = GpuMap(state)
+    list(gpus.paint())
+    return gpus
+
+
+def picture(gpus):
+    """A letter for each GPU, and a word for each eight."""
+    looks = list(gpus.looks)
+    pairs = zip(gpus.runs[::2], gpus.runs[1::2], strict=True)
+    letters = "".join(LETTERS[looks[number].use] * length for number, length in pairs)
+    return " ".join(letters[start : start + 8] for start in range(0, len(letters), 8))
+
+
+def shares(state, figure):
+    found = team_shares(state, painted(state).counts)
+    return {share.name: getattr(share, figure) for share in found}
+
+
+def test_each_use_is_told_apart():
+    core = Driver(cluster({"a": 2, "b": 2}, nodes=4))
+    core.submit("train", "a", [4])
+    core.submit("sweep", "b", [2], opportunistic=True)
+    core.set_node("r0-n2", bad_gpus=(1,))
+    core.add_foreign("plugin", "r0-n1", shape=PodShape(requests=((GPU_RESOURCE, 3),)))
+    gpus = painted(core.state)
+    assert picture(gpus) == "UUUU.... .....OOO .X...... BB......"
+    assert gpus.bad_nodes == {"r0-n2": "damaged"}
+    assert gpus.counts["RACK"]["free", "", "a"] == 4
+
+
+def test_gpus_are_reserved_for_the_head_of_a_queue_and_behind_a_victim():
+    core = Driver(cluster({"a": 2}))
+    core.submit("small", "a", [2])
+    core.submit("large", "a", [8, 8])
+    core.submit("later", "a", [1])
+    # Its other cell is bound to no node yet.
+    assert picture(painted(core.state)) == "UURRRRRR ........"
+
+    core = Driver(cluster({"a": 1, "b": 1}))
+    core.submit("sweep", "b", [8, 8], opportunistic=True)
+    core.submit("owner", "a", [4])
+    assert Counter(picture(painted(core.state)).replace(" ", "")) == {"R": 4, "O": 12}
+
+
+def test_a_map_shows_the_moment_at_which_it_was_begun():
+    core = Driver(cluster({"a": 2}))
+    core.submit("train", "a", [8])
+    gpus = GpuMap(core.state)
+    steps = gpus.paint()
+    next(steps)
+    core.finish("train")
+    core.reconfigure(cluster({"b": 1}, nodes=1))
+    list(steps)
+    assert picture(gpus) == "UUUUUUUU ........"
+
+
+def test_a_team_has_bad_gpus_only_where_it_cannot_avoid_them():
+    core = Driver(cluster({"a": 3, "b": 1}, nodes=4))
+    core.set_node("r0-n0", cordoned=True)
+    assert shares(core.state, "bad") == {"a": 0, "b": 0}
+    core.delete_node("r0-n1")
+    assert shares(core.state, "bad") == {"a": 8, "b": 0}
+    assert shares(core.state, "largest") == {"a": (2, 8), "b": (1, 8)}
+    assert painted(core.state).bad_nodes == {"r0-n0": "cordoned", "r0-n1": "missing"}
+
+
+def test_loans_are_charged_to_spare_hardware_then_to_others_then_to_the_borrower():
+    core = Driver(cluster({"a": 3, "b": 1, "c": 1}, nodes=6))
+    lent = []
+    for number, pods in enumerate(([8], [8], [8, 8, 8, 8])):
+        core.submit(f"sweep-{number}", "c", pods, opportunistic=True)
+        lent.append(shares(core.state, "lent"))
+    assert lent == [{"a": 0, "b": 0, "c": 0}, {"a": 6, "b": 2, "c": 0}, {"a": 24, "b": 8, "c": 8}]
+    assert shares(core.state, "borrowed") == {"a": 0, "b": 0, "c": 48}
+
+
+def test_nodes_outside_any_rack_are_shown_together():
+    layouts = map(chain_layout, cluster({"a": 1}, racks=2, v100=3).chains)
+    assert [(each["racks"], each["nodesPerRack"]) for each in layouts] == [
+        (["RACK 0", "RACK 1"], 2),
+        (["V-NODE"], 3),
+    ]
