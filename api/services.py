@@ -27,6 +27,9 @@ class Scheduler(Protocol):
 
     def unready(self) -> str: ...
 
+    def metrics(self) -> bytes:
+        """In Prometheus' text format."""
+
     async def submit(self, kind: str, body: str, key: str = "") -> Reply:
         """Have the leader handle a request. Raises StoreUnavailable if none does in time."""
 

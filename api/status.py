@@ -1,4 +1,4 @@
-"""Probes, and where this replica stands."""
+"""Probes, metrics, and where this replica stands."""
 
 from dataclasses import asdict, replace
 
@@ -11,6 +11,8 @@ from api.schemas import Schema, model_response
 from api.services import SERVICES
 
 routes = web.RouteTableDef()
+
+METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class StatusView(Schema):
@@ -33,6 +35,12 @@ async def ready(request: web.Request) -> web.Response:
     if reason := request.app[SERVICES].scheduler.unready():
         raise Problem(503, f"Not ready: {reason}.", RETRY_SOON)
     return web.Response(text="ok\n")
+
+
+@routes.get("/metrics")
+async def metrics(request: web.Request) -> web.Response:
+    body = request.app[SERVICES].scheduler.metrics()
+    return web.Response(body=body, headers={"Content-Type": METRICS_TYPE})
 
 
 @routes.get("/v1/status")

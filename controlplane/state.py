@@ -44,6 +44,7 @@ class State:
         self.named: dict[str, set[str]] = {}  # gang ids by name
         self.rosters: dict[str, Roster] = {}  # by team, for those that have gangs
         self.sku_holdings: Counter[tuple[str, str, str]] = Counter()  # team, user, SKU
+        self.sku_loans: Counter[tuple[str, str]] = Counter()  # of those, the borrowed: team, SKU
 
     def hash(self) -> str:
         tables = (table for table in vars(self).values() if isinstance(table, Table))
@@ -62,6 +63,7 @@ class State:
             return
         self.cells = Cells(self.config, self.machines, self._packing)
         self.sku_holdings.clear()
+        self.sku_loans.clear()
         for slot in self.slots.values():
             self._count_cells(slot, +1)
 
@@ -147,6 +149,8 @@ class State:
             self.sku_holdings[key] += sign * len(slot.gpus)
             if not self.sku_holdings[key]:
                 del self.sku_holdings[key]
+            if slot.borrowed:
+                self.sku_loans[spec.team, host.chain.sku] += sign * len(slot.gpus)
 
 
 def _same_holding(old: Slot, new: Slot) -> bool:

@@ -13,6 +13,7 @@ from workers.clock import Alarm, Clock
 from workers.config_file import LOAD_CONFIG, ConfigLoader
 from workers.desk import Desk
 from workers.election import LEASE_SECONDS, Lease, TermOver
+from workers.metrics.activity import Activity
 from workers.replica import Replica
 from workers.rounds import Round, Rounds
 from workers.watchers.cluster import Watchers
@@ -41,6 +42,7 @@ class Allocator:
         desk: Desk,
         config_loader: ConfigLoader,
         rounds: Rounds,
+        activity: Activity,
     ) -> None:
         self._store = store
         self._clock = clock
@@ -50,6 +52,7 @@ class Allocator:
         self._desk = desk
         self._config_loader = config_loader
         self._rounds = rounds
+        self._activity = activity
         self._alarm = Alarm()
         self._keys = (f"{lease.token.epoch}/{lease.token.leader}/{n}" for n in itertools.count())
         self._poll_at = float("-inf")
@@ -76,7 +79,10 @@ class Allocator:
                 continue
             # A pod judged by a config that is about to be replaced might be judged wrongly.
             observe = self.reconciled or self._config_loader.settled
+            began = self._clock.monotonic()
             planned = self._rounds.plan(self._clock.now_ms(), requests, earlier, observe)
+            if planned.events:
+                self._activity.decisions.observe(self._clock.monotonic() - began)
             await self._commit(planned)
             if planned.events:
                 on_commit(planned.events)
@@ -112,8 +118,10 @@ class Allocator:
         position = self._replica.position
         entries = chain.seal(position, planned.events, planned.bodies)
         batch = Batch(next(self._keys), position, planned.events, entries, planned.replies)
-        await self._append(batch)
+        with self._activity.appends.time():
+            await self._append(batch)
         self._replica.apply(batch)
+        self._activity.committed(self._replica.state, batch.events)
         self._desk.answer((request.id, reply) for request, reply in batch.replies)
         for event, entry in zip(batch.events, entries, strict=True):
             level = logging.INFO if isinstance(event, _NOTABLE) else logging.DEBUG

@@ -41,6 +41,7 @@ class ConfigLoader:
         # A replica that starts on a blank file must not wipe the config of the others.
         self._done = 1 if config == EMPTY else 0
         self._news = asyncio.Event()
+        self.refused = False  # the latest content of the file
 
     @property
     def settled(self) -> bool:
@@ -82,7 +83,7 @@ class ConfigLoader:
         if reply.verdict in (Verdict.ACCEPTED, Verdict.REPEATED):
             log.info("loaded the config")
         else:
-            _refuse(f"the leader could not apply it: {reply.body}")
+            self._refuse(f"the leader could not apply it: {reply.body}")
 
     async def watch(self, read: Callable[[], Awaitable[bytes]], loaded: bytes) -> None:
         """Poll the content: a mounted ConfigMap changes by a swap of links, not by a write."""
@@ -103,15 +104,16 @@ class ConfigLoader:
             # A large file takes long enough to cost the lease.
             file = await asyncio.to_thread(read_config_file, content)
         except ConfigError as error:
-            _refuse(str(error))
+            self._refuse(str(error))
             return
         if file.config == EMPTY:
-            _refuse("it defines no cells and no virtual clusters")
+            self._refuse("it defines no cells and no virtual clusters")
             return
         for warning in file.warnings:
             log.warning("config: %s: %s", warning.path, warning.message)
+        self.refused = False
         self.load(file.config)
 
-
-def _refuse(reason: str) -> None:
-    log.error("the changed config file is refused, and the old config stays: %s", reason)
+    def _refuse(self, reason: str) -> None:
+        self.refused = True
+        log.error("the changed config file is refused, and the old config stays: %s", reason)

@@ -18,6 +18,7 @@ from workers.effectors.runner import Effectors
 from workers.election import LEASE_SECONDS, Election, Lease, TermOver
 from workers.housekeeping import keep_house
 from workers.kube.protocol import Kube
+from workers.metrics.exporter import Exporter
 from workers.replica import Replica
 from workers.rounds import Handler, Rounds
 from workers.watchers.cluster import Watchers
@@ -65,6 +66,7 @@ class Scheduler:
         self._current_at = float("-inf")
         self._trouble = ""
         self._log_fault = ""
+        self._exporter = Exporter(self, clock)
 
     @property
     def state(self) -> State:
@@ -79,18 +81,30 @@ class Scheduler:
         """None unless it leads. Unlike `status`, this hashes nothing."""
         return self._lease.token.epoch if self._lease and self._lease.held() else None
 
+    @property
+    def epoch(self) -> int:
+        return self._lease.token.epoch if self._lease else self._head.epoch if self._head else 0
+
+    @property
+    def current_at(self) -> float:
+        """When it last knew that it had folded the whole log."""
+        return self._lease.extended_at if self._lease else self._current_at
+
+    @property
+    def events_behind(self) -> int:
+        return max(0, self._head.position.seq - self.state.seq) if self._head else 0
+
+    def metrics(self) -> bytes:
+        return self._exporter.scrape()
+
     def status(self) -> Status:
         lease, head = self._lease, self._head
         leading = lease is not None and lease.held()
-        if lease:
-            leader, epoch = self.name if leading else None, lease.token.epoch
-        elif head:
-            in_office = head.leader not in ("", self.name) and not head.lease_expired
-            leader, epoch = head.leader if in_office else None, head.epoch
-        else:
-            leader, epoch = None, 0
+        leader = self.name if leading else None
+        if head and not lease and head.leader not in ("", self.name) and not head.lease_expired:
+            leader = head.leader
         role = "leader" if leading else "follower"
-        return Status(self.name, role, leader, epoch, self.state.seq, self.state.hash())
+        return Status(self.name, role, leader, self.epoch, self.state.seq, self.state.hash())
 
     def unready(self) -> str:
         """Why this replica should get no traffic, or nothing if it is ready."""
@@ -98,8 +112,7 @@ class Scheduler:
             return "shutting down"
         if self._log_fault:
             return self._log_fault
-        current_at = self._lease.extended_at if self._lease else self._current_at
-        if not self.replica.sound or self._clock.monotonic() - current_at > STALE_SECONDS:
+        if not self.replica.sound or self._clock.monotonic() - self.current_at > STALE_SECONDS:
             return self._trouble or "not caught up with the log in Postgres"
         if not self.watchers.synced:
             return "waiting for the Kubernetes API server"
@@ -214,6 +227,7 @@ class Scheduler:
             self._desk,
             self.config_loader,
             Rounds(self.state, self.watchers, self._handlers),
+            self._exporter.activity,
         )
         self._desk.open(allocator.wake)
         try:

@@ -72,7 +72,9 @@ class Notices:
     def refused(self, pod: PodInfo, action: str, error: KubeError) -> None:
         note = f"{action} the pod was refused: {error}"
         if self._is_new(pod.uid, note):
-            log.warning("%s", note, extra={"pod": f"{pod.namespace}/{pod.name}"})
+            known = self._context.state.pods.get(pod.uid)
+            about = {"pod": f"{pod.namespace}/{pod.name}", "gang": known.gang if known else ""}
+            log.warning("%s", note, extra=about)
             reason = "FailedScheduling" if action == "Binding" else "FailedEviction"
             self.post(Notice(pod, reason, action, note, warning=True))
 

@@ -76,6 +76,7 @@ class Cache(Generic[T]):
         self.unreadable: dict[Key, str] = {}  # why; `objects` keeps the last readable version
         self.listeners: list[Callable[[T | None, T | None], None]] = []
         self.synced = asyncio.Event()
+        self.heard_at: float | None = None  # from the server, by the loop's clock
         self._kube = kube
         self._object_decoder = msgspec.json.Decoder(kind.type)
         line_type: Any = _Line
@@ -134,6 +135,7 @@ class Cache(Generic[T]):
             self._version = ""
         absent = self.kind.optional and error.status == 404
         if absent:
+            self.heard_at = asyncio.get_running_loop().time()
             self._keep_only(set())
         elif error.status != 410 and self._complaint != str(error):
             self._complaint = str(error)
@@ -185,6 +187,7 @@ class Cache(Generic[T]):
                         self._connected.set()
                         self._complaint = ""
                     self._batches += 1
+                    self.heard_at = clock()
                     for line in filter(None, lines):
                         self._apply(line)
         except TimeoutError:

@@ -1,0 +1,91 @@
+"""The cluster in counts, from the state's indexes: no pod, slot or waiting gang is visited."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from controlplane.cells.chain import Chain
+from controlplane.config.shares import gpus_by_team
+from controlplane.state import State
+
+
+@dataclass(slots=True)
+class Hardware:
+    """The GPUs of one SKU. Each is in exactly one of the first five counts."""
+
+    guaranteed: int = 0
+    borrowed: int = 0  # or held by an evicted pod that has not gone yet
+    idle: int = 0
+    bad: int = 0
+    foreign: int = 0  # held by something that we cannot move
+    scattered: int = 0  # of the idle ones, those whose node is not wholly idle
+    bad_cells: Counter[str] = field(default_factory=Counter)  # by type
+
+
+@dataclass(slots=True)
+class Share:
+    """One team's GPUs of one SKU."""
+
+    assigned: int = 0
+    used: int = 0  # of its own
+    borrowed: int = 0
+    scattered: int = 0  # free, beside others of its own on the node that are not
+
+
+def hardware_by_sku(state: State) -> dict[str, Hardware]:
+    state.cells.refresh()
+    found: dict[str, Hardware] = {}
+    for chain in state.cells.chains.values():
+        hardware = found.setdefault(chain.sku, Hardware())
+        alike = Counter((host.bad, host.lost, host.lent, host.idle) for host in chain.hosts)
+        for (bad, lost, lent, idle), nodes in alike.items():
+            hardware.guaranteed += nodes * (chain.node_mask & ~(lost | lent | idle)).bit_count()
+            hardware.borrowed += nodes * (lent & ~lost).bit_count()
+            hardware.idle += nodes * idle.bit_count()
+            hardware.bad += nodes * bad.bit_count()
+            hardware.foreign += nodes * (lost & ~bad).bit_count()
+            if idle != chain.node_mask:
+                hardware.scattered += nodes * idle.bit_count()
+        hardware.bad_cells.update(_bad_cells(chain))
+    return found
+
+
+def _bad_cells(chain: Chain) -> dict[str, int]:
+    """A cell is bad if any of its GPUs is."""
+    hosts = [host for host in chain.hosts if host.bad]
+    masks = Counter(host.bad for host in hosts)
+    counts = {}
+    for name, tier in chain.tiers.items():
+        size = chain.sizes[tier]
+        if size < chain.node_size:
+            spans = [chain.span((tier, index)) for index in range(chain.node_size // size)]
+            counts[name] = sum(n for mask, n in masks.items() for span in spans if mask & span)
+        else:
+            counts[name] = len({host.index * chain.node_size // size for host in hosts})
+    return counts
+
+
+def shares(state: State) -> dict[tuple[str, str], Share]:
+    """By team and SKU, for the teams of the config."""
+    state.cells.refresh()
+    chains = state.cells.chains
+    found: dict[tuple[str, str], Share] = {}
+
+    def share(team: str, sku: str) -> Share:
+        return found.setdefault((team, sku), Share())
+
+    for team, by_chain in gpus_by_team(state.config).items():
+        for name, gpus in by_chain.items():
+            share(team, chains[name].sku).assigned += gpus
+        for pool in state.cells.team_pools[team]:
+            share(team, pool.chain.sku).scattered += sum(
+                len(units) * profile[-1]
+                for (rank, profile), units in pool.room.by_key.items()
+                if rank == 0
+            )
+    for (team, _, sku), gpus in state.sku_holdings.items():
+        if team in state.config.teams:
+            share(team, sku).used += gpus
+    for key, each in found.items():
+        each.borrowed = state.sku_loans[key]
+        each.used -= each.borrowed
+    return found

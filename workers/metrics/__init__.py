@@ -1,0 +1,1 @@
+"""Prometheus metrics. Each replica has a registry of its own, and labels come from the config."""

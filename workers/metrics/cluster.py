@@ -1,0 +1,100 @@
+"""Gauges of GPUs and queues. They are read from the state at a scrape, and cost nothing between."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from prometheus_client.core import GaugeMetricFamily
+
+from controlplane.policy import queue
+from controlplane.state import State
+from controlplane.views.census import hardware_by_sku, shares
+
+TEAM = "virtual_cluster"
+UNKNOWN_TEAM = "(unknown)"
+
+
+def team_label(state: State, team: str) -> str:
+    """A pod can name any virtual cluster, and must not be able to make a series."""
+    return team if team in state.config.teams else UNKNOWN_TEAM
+
+
+def gauge(
+    name: str, meaning: str, labels: Sequence[str], values: Mapping[tuple[str, ...], float]
+) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(name, meaning, labels=labels)
+    for key, value in values.items():
+        family.add_metric(key, value)
+    return family
+
+
+def cluster_gauges(state: State, now_ms: int) -> Iterator[GaugeMetricFamily]:
+    yield from _share_gauges(state)
+    yield from _hardware_gauges(state)
+    yield from _queue_gauges(state, now_ms)
+
+
+def _share_gauges(state: State) -> Iterator[GaugeMetricFamily]:
+    found = shares(state)
+    yield gauge(
+        "cellwright_gpus",
+        "A virtual cluster's GPUs. Used and free ones are its own; borrowed ones come on top.",
+        (TEAM, "sku", "state"),
+        {
+            (*key, use): gpus
+            for key, share in found.items()
+            for use, gpus in (
+                ("used", share.used),
+                ("free", max(0, share.assigned - share.used)),
+                ("borrowed", share.borrowed),
+            )
+        },
+    )
+    yield gauge(
+        "cellwright_fragmented_gpus",
+        "A virtual cluster's free GPUs on nodes where some of its GPUs are in use or bad.",
+        (TEAM, "sku"),
+        {(*key,): share.scattered for key, share in found.items()},
+    )
+
+
+def _hardware_gauges(state: State) -> Iterator[GaugeMetricFamily]:
+    found = hardware_by_sku(state)
+    yield gauge(
+        "cellwright_hardware_gpus",
+        "The config's GPUs, each in one state.",
+        ("sku", "state"),
+        {
+            (sku, use): getattr(hardware, use)
+            for sku, hardware in found.items()
+            for use in ("guaranteed", "borrowed", "idle", "bad", "foreign")
+        },
+    )
+    yield gauge(
+        "cellwright_fragmentation_ratio",
+        "The part of the idle GPUs whose node is not wholly idle.",
+        ("sku",),
+        {(sku,): each.scattered / max(1, each.idle) for sku, each in found.items()},
+    )
+    yield gauge(
+        "cellwright_bad_cells",
+        "Cells with a GPU that is broken, or on a node that is down, cordoned or missing.",
+        ("sku", "cell_type"),
+        {(sku, kind): n for sku, each in found.items() for kind, n in each.bad_cells.items()},
+    )
+
+
+def _queue_gauges(state: State, now_ms: int) -> Iterator[GaugeMetricFamily]:
+    depths: Counter[tuple[str, ...]] = Counter()
+    for team in (*state.config.teams, *(state.rosters.keys() - state.config.teams.keys())):
+        depths[team_label(state, team),] += queue.length(state, team)
+    yield gauge("cellwright_queue_depth", "Jobs and pod gangs that wait.", (TEAM,), depths)
+    heads = {team: next(queue.in_order(state, team, now_ms), None) for team in state.config.teams}
+    yield gauge(
+        "cellwright_queue_head_wait_seconds",
+        "How long the gang that goes next has waited.",
+        (TEAM,),
+        {
+            (team,): max(0, now_ms - head.waiting_since_ms) / 1000 if head else 0
+            for team, head in heads.items()
+        },
+    )

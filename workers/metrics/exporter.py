@@ -1,0 +1,92 @@
+"""One replica's registry, and the gauges of the replica itself."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from prometheus_client import (
+    CollectorRegistry,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
+from prometheus_client.core import GaugeMetricFamily
+
+from workers.clock import Clock
+from workers.metrics.activity import Activity
+from workers.metrics.cluster import cluster_gauges, gauge
+
+if TYPE_CHECKING:
+    from workers.scheduler import Scheduler
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+
+
+class Exporter:
+    def __init__(self, scheduler: "Scheduler", clock: Clock) -> None:
+        self._scheduler = scheduler
+        self._clock = clock
+        self._made_at = clock.monotonic()
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+        self.activity = Activity(self._registry)
+
+    def scrape(self) -> bytes:
+        """Call it on the event loop: in a thread it could see the leader's draft."""
+        self.activity.expect(self._scheduler.state.config.teams)
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        yield from self._replica_gauges()
+        yield self._watch_lag()
+        if self._scheduler.has_state:
+            yield from cluster_gauges(self._scheduler.state, self._clock.now_ms())
+
+    def _replica_gauges(self) -> Iterator[GaugeMetricFamily]:
+        scheduler = self._scheduler
+        yield GaugeMetricFamily(
+            "cellwright_leader", "1 if this replica leads.", scheduler.leading_epoch is not None
+        )
+        yield GaugeMetricFamily(
+            "cellwright_leader_epoch", "Goes up with each new term.", scheduler.epoch
+        )
+        yield GaugeMetricFamily(
+            "cellwright_ready", "1 if /readyz says so.", not scheduler.unready()
+        )
+        yield GaugeMetricFamily(
+            "cellwright_config_refused",
+            "1 while this replica's changed config file is refused.",
+            scheduler.config_loader.refused,
+        )
+        yield GaugeMetricFamily(
+            "cellwright_log_sequence", "The last event that it has folded.", scheduler.state.seq
+        )
+        yield GaugeMetricFamily(
+            "cellwright_follower_lag_events",
+            "Events that it knows of and has not folded.",
+            scheduler.events_behind,
+        )
+        yield GaugeMetricFamily(
+            "cellwright_follower_lag_seconds",
+            "The time since it last knew itself to be current with the log.",
+            self._clock.monotonic() - max(scheduler.current_at, self._made_at),
+        )
+
+    def _watch_lag(self) -> GaugeMetricFamily:
+        now, age = asyncio.get_running_loop().time(), self._clock.monotonic() - self._made_at
+        return gauge(
+            "cellwright_watch_lag_seconds",
+            "The time since a watch last heard from the API server. Up to 10 s is normal.",
+            ("resource",),
+            {
+                (_resource(kind.path),): age if cache.heard_at is None else now - cache.heard_at
+                for kind, cache in self._scheduler.watchers.caches.by_kind.items()
+            },
+        )
+
+
+def _resource(path: str) -> str:
+    """As kubectl names it: `pods`, `jobs.batch`."""
+    _, root, group, *_, plural = path.split("/")
+    return plural if root == "api" else f"{plural}.{group}"
