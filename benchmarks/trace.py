@@ -31,7 +31,7 @@ _TITLES = (
 def timed(config: Config, jobs: list[Job], policy: Policy) -> tuple[list[Outcome], float]:
     """One policy on one core, with its processor time."""
     began = time.process_time()
-    by_id = {}
+    by_id: dict[str, Outcome] = {}
     for task in Study(jobs, {"": config}).tasks(Scenario("", policy), jobs):
         by_id.update(zip((job.id for job in task.jobs), task.run(), strict=True))
     seconds = time.process_time() - began

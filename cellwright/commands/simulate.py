@@ -225,13 +225,15 @@ def _read(
     import io
 
     from cellwright.simulator.inputs.files import MAX_TRACE_BYTES, is_event_log, read_trace
+    from cellwright.simulator.trace import Trace, with_names_of
 
     data = read_limited(path, MAX_TRACE_BYTES) if path else b""
     if path and not is_event_log(data):
         _refuse_period(period)
         if not configs:
             raise click.UsageError("give --config, the cluster to run the trace on")
-        return read_trace(data)
+        found = read_trace(data)
+        return Trace(with_names_of(found.jobs, configs.values()), found.notes)
 
     from cellwright.simulator.inputs.event_log import read_log
     from controlplane.store.archive.exported import open_export

@@ -1,11 +1,12 @@
 """Jobs as every input gives them, and the gangs that they become under one config."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from controlplane.config.model import Config
-from controlplane.config.shares import gpus_by_team
+from controlplane.config.shares import gpus_by_node, gpus_by_team
 from controlplane.gangs import GangSpec, Group, PodSet
 from controlplane.levels import Level
 from controlplane.shapes import PodShape
@@ -53,6 +54,21 @@ def distinct_id(name: str, taken: Counter[str]) -> str:
     return name if taken[name] == 1 else distinct_id(f"{name}#{taken[name]}", taken)
 
 
+def with_names_of(jobs: list[Job], configs: Collection[Config]) -> list[Job]:
+    """A virtual cluster or SKU in another letter case, as Slurm writes them, is the config's."""
+    teams = _spellings({name for config in configs for name in config.teams})
+    skus = _spellings({chain.sku for config in configs for chain in config.chains})
+    return [
+        j._replace(team=teams.get(j.team.casefold(), j.team), sku=skus.get(j.sku.casefold(), j.sku))
+        for j in jobs
+    ]
+
+
+def _spellings(names: set[str]) -> dict[str, str]:
+    counts = Counter(name.casefold() for name in names)
+    return {name.casefold(): name for name in names if counts[name.casefold()] == 1}
+
+
 def with_load(jobs: list[Job], load: float) -> list[Job]:
     """The same jobs, arriving `load` times as fast."""
     if load == 1:
@@ -67,6 +83,7 @@ class GangMaker:
     def __init__(self, config: Config) -> None:
         self._chains = {chain.name: chain for chain in config.chains}
         self._shares = gpus_by_team(config)
+        self._all_gpus = gpus_by_node(config).total()
         self._roots: dict[tuple[object, ...], Group] = {}
 
     def spec(self, job: Job) -> GangSpec:
@@ -96,7 +113,7 @@ class GangMaker:
             node_size = self._node_size(job)
             nodes, rest = divmod(job.gpus, node_size)
             pods = Counter({node_size: nodes, rest: 1 if rest else 0})
-        spare_gpus, sets = (job.max_gpus or job.gpus) - job.gpus, []
+        spare_gpus, sets = max(0, min(job.max_gpus or 0, self._all_gpus) - job.gpus), []
         for size, count in sorted((+pods).items(), reverse=True):
             more, spare_gpus = divmod(spare_gpus, size)
             sets.append(PodSet(f"{size}-gpus", count, count + more, PodShape(size, job.sku)))

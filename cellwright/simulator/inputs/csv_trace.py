@@ -1,5 +1,6 @@
 """A trace in Cellwright's own columns."""
 
+import re
 from functools import partial
 from itertools import chain
 
@@ -32,6 +33,7 @@ COLUMNS = Columns(
 _NUMERIC = ("submit_time", "duration", "gpus", "max_runtime")
 _NOT_GIVEN = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
 _OPPORTUNISTIC = "opportunistic"
+_DAY_NUMBER = re.compile(r"4\d{4}([.,]\d+)?")  # how a spreadsheet stores 2009 to 2036
 
 
 def read(table: Table) -> Trace:
@@ -39,6 +41,12 @@ def read(table: Table) -> Trace:
     reader = _Reader(Spelling(table.separator, numbers, table.values("submit_time")))
     ignored = table.ignored()
     notes = [f"These columns were ignored: {listed(ignored)}."] if ignored else []
+    times = list(table.values("submit_time"))
+    if all(map(_DAY_NUMBER.fullmatch, times)) and not all(map(str.isdecimal, times)):
+        notes.append(
+            "submit_time was read as seconds, but looks like a spreadsheet's day numbers. "
+            "If it is, format the column as dates and save it again."
+        )
     return Trace(table.convert(reader.job), notes)
 
 

@@ -15,6 +15,7 @@ T = TypeVar("T")
 _SEPARATORS = ",;\t| "
 _HEADER_LINES = 50  # titles and comments may come before the header
 _MOST_FAULTS = 10
+_COMMENT = re.compile(r"#(?!\w)|```")  # but #12 is a job's id
 _RULER = re.compile(r"\s*-+( +-+)+\s*")
 
 
@@ -93,8 +94,9 @@ def read_table(text: str, kinds: Sequence[Columns]) -> Table:
 
 
 def _titles(line: str, separator: str) -> list[str]:
+    reader = csv.reader([line.strip(" \n")], delimiter=separator, skipinitialspace=True)
     try:
-        return [title.strip() for title in next(_reader([line.strip(" \n")], separator), [])]
+        return [title.strip() for title in next(reader, [])]
     except csv.Error:
         return []
 
@@ -103,11 +105,6 @@ def _places(found: dict[str, list[int]], line: int) -> dict[str, int]:
     if twice := [column for column, places in found.items() if len(places) > 1]:
         raise TraceError(f"line {line}: the header has {twice[0]} twice")
     return {column: places[0] for column, places in found.items()}
-
-
-def _reader(lines: Sequence[str] | Iterator[str], separator: str, quoted: bool = True):  # type: ignore[no-untyped-def]
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, quoting=quoting)
 
 
 def _rows(lines: io.StringIO, header_line: int, separator: str, quoted: bool) -> Iterator[Row]:
@@ -119,7 +116,12 @@ def _rows(lines: io.StringIO, header_line: int, separator: str, quoted: bool) ->
                 yield Row(number, [line[left:right].strip() for left, right in spans])
             return
         lines.seek(start)
-    reader = _reader(map(str.strip, lines) if separator == " " else lines, separator, quoted)
+    reader = csv.reader(
+        map(str.strip, lines) if separator == " " else lines,
+        delimiter=separator,
+        skipinitialspace=True,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+    )
     number = header_line + 1
     try:
         for cells in reader:
@@ -138,5 +140,5 @@ def _data(rows: Iterator[Row], titles: list[str]) -> list[Row]:
 
 
 def _has_data(cells: list[str]) -> bool:
-    is_comment = bool(cells) and cells[0].startswith("#") and not cells[0][1:2].isdecimal()
+    is_comment = bool(cells) and _COMMENT.match(cells[0])
     return not is_comment and any(cell.strip("\x1a\ufeff\u200b") for cell in cells)

@@ -78,12 +78,11 @@ class Spelling:
 
     def length_ms(self, text: str) -> int:
         """Seconds, [DAYS-][HH:]MM:SS, or amounts such as 1h30m."""
-        if not text.isdecimal() and (seconds := _spelled_seconds(text.lower())) is not None:
-            pass
-        elif re.search("[0-9]", text) and not re.search("[a-df-z:]", text.lower()):
+        seconds = self.number(text) if text.isdecimal() else _spelled_seconds(text.lower())
+        if seconds is None:
+            if re.search(r"^\D*$|[a-df-z:]", text.lower()):
+                raise ValueError("is not a length of time, such as 5400, 90m or 01:30:00")
             seconds = self.number(text)
-        else:
-            raise ValueError("is not a length of time, such as 5400, 90m or 01:30:00")
         if not 0 <= seconds <= MAX_SECONDS:
             raise ValueError("is negative" if seconds < 0 else "is longer than 100 years")
         return round(seconds * 1000)

@@ -13,7 +13,7 @@ from cellwright.simulator import tasks
 from tests.support.objects import rack_config
 
 TRACE = """job_id,virtual_cluster,submit_time,duration,gpus
-first,a,100,600,8
+first,A,100,600,8
 =1+1,a,400,60.5,8
 <script>alert(1)</script>,a,400,60,64
 """

@@ -66,6 +66,11 @@ def test_dates(dates):
     assert [each.submit_ms / 1000 for each in jobs] == [MARCH_14, MARCH_14 - 12 * 86_400]
 
 
+def test_a_spreadsheets_day_numbers_get_a_warning():
+    (note,) = read(f"{HEADER}\na,t,46083.41667,1,1\nb,t,46095,1,1").notes
+    assert "day numbers" in note
+
+
 def test_optional_columns():
     trace = read(
         f"{HEADER},user,level,priority,sku,pods,max_gpus,max_runtime,colour\n"
