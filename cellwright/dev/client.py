@@ -164,7 +164,7 @@ class KubeClient:
             prefixes = [f"/apis/{group_version}"]
         else:
             groups = (await self.request("GET", "/apis"))["groups"]
-            versions = [group["preferredVersion"]["groupVersion"] for group in groups]
+            versions = [each["groupVersion"] for group in groups for each in group["versions"]]
             prefixes = ["/api/v1", *(f"/apis/{version}" for version in versions)]
         for prefix in prefixes:
             for found in (await self._unless_absent("GET", prefix) or {}).get("resources", ()):

@@ -36,8 +36,9 @@ CONTROLLERS = (
 
 
 class Cluster:
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, api_flags: Mapping[str, object] | None = None) -> None:
         self._workspace = workspace
+        self._api_flags = api_flags or {}
         self._folder = workspace.path
         self.port = workspace.free_port()
         self.etcd_port = workspace.free_port()
@@ -68,6 +69,7 @@ class Cluster:
                 "allow-privileged": "true",
                 # These wait for controllers that are not run here.
                 "disable-admission-plugins": "ServiceAccount,TaintNodesByCondition",
+                **self._api_flags,
             },
         )
         self.api_server.wait_until(self._api_server_ready)

@@ -20,12 +20,14 @@ PACKAGE_BY_PROGRAM = {
     "kube-controller-manager": "kubernetes-server",
     "kube-scheduler": "kubernetes-server",
     "kubectl": "kubernetes-client",
+    "helm": "kubernetes-helm",
 }
 VERSIONS = {
     "postgresql": ">=15,<19",
     "etcd": ">=3.4.16,<4",
     "kubernetes-server": "1.34.*",
     "kubernetes-client": "1.34.*",
+    "kubernetes-helm": ">=3.14,<5",
 }
 # kubernetes-server brings the kubelet along, which is large and never run here.
 UNUSED_PACKAGES = {"kubernetes-node"}

@@ -1,0 +1,6 @@
+apiVersion: v2
+name: cellwright
+description: A GPU scheduler for Kubernetes that gives each team a virtual cluster of cells
+type: application
+version: 0.1.0
+appVersion: 0.1.0

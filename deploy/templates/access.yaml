@@ -1,0 +1,96 @@
+{{- /* Users' roles. docs/api.md says which right each route asks for. */}}
+{{- $name := include "cellwright.name" . }}
+{{- $labels := include "cellwright.labels" . }}
+
+{{- define "cellwright.readRules" -}}
+- {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+- {apiGroups: ["", events.k8s.io], resources: [events], verbs: [get, list, watch]}
+- {apiGroups: [cellwright.io], resources: [trainingjobs], verbs: [get, list, watch]}
+{{- end }}
+
+{{- define "cellwright.submitRules" -}}
+{{ include "cellwright.readRules" . }}
+- {apiGroups: [""], resources: [pods], verbs: [create, delete]}
+- {apiGroups: [""], resources: [pods/log], verbs: [get]}
+- {apiGroups: [cellwright.io], resources: [trainingjobs], verbs: [create, update, patch, delete]}
+{{- end }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-reader
+  labels: {{- $labels | nindent 4 }}
+rules: {{- include "cellwright.readRules" . | nindent 2 }}
+---
+# Bound in a namespace, beside a Role that names the virtual clusters and levels.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-submitter
+  labels: {{- $labels | nindent 4 }}
+rules: {{- include "cellwright.submitRules" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-admin
+  labels: {{- $labels | nindent 4 }}
+rules: {{- include "cellwright.submitRules" . | nindent 2 }}
+  - {apiGroups: [cellwright.io], resources: [levels, virtualclusters], verbs: [use]}
+
+{{- range $role, $subjects := dict "reader" .Values.access.readers "admin" .Values.access.admins }}
+{{- if $subjects }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}-{{ $role }}
+  labels: {{- $labels | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}-{{ $role }}}
+subjects: {{- toYaml $subjects | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- range $key, $grant := .Values.access.submitters }}
+{{- $namespace := $grant.namespace | default $key | quote }}
+{{- $uses := print $name "-use-" $key }}
+{{- $levels := list }}
+{{- range list "experiment" "offline" "normal" "production" }}
+{{- if not (has ($grant.maxLevel | default "normal") $levels) }}
+{{- $levels = append $levels . }}
+{{- end }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ quote $uses }}
+  namespace: {{ $namespace }}
+  labels: {{- $labels | nindent 4 }}
+rules:
+  - apiGroups: [cellwright.io]
+    resources: [virtualclusters]
+    resourceNames: {{ $grant.virtualClusters | default (list $key) | toJson }}
+    verbs: [use]
+  - apiGroups: [cellwright.io]
+    resources: [levels]
+    resourceNames: {{ toJson $levels }}
+    verbs: [use]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ quote $uses }}
+  namespace: {{ $namespace }}
+  labels: {{- $labels | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ quote $uses }}}
+subjects: {{- toYaml $grant.subjects | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ print $name "-submitter-" $key | quote }}
+  namespace: {{ $namespace }}
+  labels: {{- $labels | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}-submitter}
+subjects: {{- toYaml $grant.subjects | nindent 2 }}
+{{- end }}

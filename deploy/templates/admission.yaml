@@ -1,0 +1,3 @@
+{{- if .Values.admissionPolicy }}
+{{ .Files.Get "policies/trainingjobs.yaml" }}
+{{- end }}

@@ -1,0 +1,138 @@
+"""The chart's values, and what the real API server makes of them. No container runs."""
+
+import json
+import tomllib
+
+import pytest
+import yaml
+
+from cellwright.commands.serve import command as serve_command
+from controlplane.config.reader import read_config
+from controlplane.levels import Level
+from tests.support import chart
+from tests.support.chart import CHART, NAMESPACE, RELEASE, HelmError
+from tests.support.objects import namespace
+
+ROOT = CHART.parent
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
+PRODUCTION = {
+    "image": {"repository": "example/cellwright", "tag": "1.10", "pullSecrets": ["pull"]},
+    "existingConfigMap": {"name": "hivedscheduler-config"},
+    "database": {"existingSecret": "database"},
+    "tls": {"existingSecret": "certificate"},
+    "extender": {"enabled": True, "allow": ["10.0.4.0/24", "fd00::/8"]},
+    "monitoring": {"prometheusOperator": True, "dashboard": True, "labels": {"release": "kube"}},
+    "service": {"port": 443},
+    "nodeSelector": {"control": "true"},
+    "tolerations": [{"key": "control", "operator": "Exists"}],
+    "extraArgs": ["--max-request-rate=100"],
+    "extraEnv": [{"name": "PGSSLROOTCERT", "value": "/etc/database/ca.crt"}],
+    "extraVolumes": [{"name": "ca", "secret": {"secretName": "database"}}],
+    "extraVolumeMounts": [{"name": "ca", "mountPath": "/etc/database"}],
+}
+
+
+async def admitted_pod(kube, kind, name):
+    """The workload's pod, as Pod Security lets it in."""
+    template = (await kube.get(kind, name, NAMESPACE))["spec"]["template"]
+    template["metadata"]["name"] = name
+    path = f"/api/v1/namespaces/{NAMESPACE}/pods"
+    return await kube.request("POST", path, template, dryRun="All")
+
+
+def serve_options(pod):
+    """The pod's arguments, as `cellwright serve` reads them."""
+    subcommand, *flags = pod["spec"]["containers"][0]["args"]
+    assert subcommand == "serve"
+    return serve_command.make_context("serve", [*flags, "--database-url=unused"]).params
+
+
+def mounted_at(pod, file):
+    mounts = pod["spec"]["containers"][0]["volumeMounts"]
+    (name,) = (each["name"] for each in mounts if each["mountPath"] == str(file.parent))
+    return next(each for each in pod["spec"]["volumes"] if each["name"] == name)
+
+
+async def test_from_no_values_to_production_and_away(kube):
+    async def password():
+        return (await kube.get("Secret", "cellwright-postgres", NAMESPACE))["data"]["password"]
+
+    await kube.create(namespace(NAMESPACE, RESTRICTED))
+    assert "No config was given" in chart.install(kube.cluster)
+    scheduler = await admitted_pod(kube, "Deployment", RELEASE)
+    postgres = await admitted_pod(kube, "StatefulSet", "cellwright-postgres")
+    options = serve_options(scheduler)
+    assert (options["auth"], options["scheduler_names"]) == ("kubernetes", ())
+    assert mounted_at(scheduler, options["config"])["configMap"]["name"] == RELEASE
+    assert options["config"].name in (await kube.get("ConfigMap", RELEASE, NAMESPACE))["data"]
+    for service in await kube.list("Service", NAMESPACE):
+        wanted = service["spec"]["selector"].items()
+        chosen = [p for p in (scheduler, postgres) if wanted <= p["metadata"]["labels"].items()]
+        assert [each["metadata"]["name"] for each in chosen] == [service["metadata"]["name"]]
+    first = await password()
+
+    chart.install(kube.cluster, values={"config": "# changed", "trialPostgres": {"storage": "1Gi"}})
+    assert await password() == first
+    deployment = await kube.get("Deployment", RELEASE, NAMESPACE)
+    assert (deployment["spec"]["replicas"], deployment["metadata"]["generation"]) == (2, 1)
+
+    for kind in ("PodMonitor", "PrometheusRule"):
+        await kube.install_crd(chart.stand_in_crd("monitoring.coreos.com/v1", kind))
+    chart.install(kube.cluster, values=PRODUCTION)
+    scheduler = await admitted_pod(kube, "Deployment", RELEASE)
+    options = serve_options(scheduler)
+    assert options["scheduler_names"] == ("cellwright",)
+    assert list(options["extender_allow"]) == PRODUCTION["extender"]["allow"]
+    assert mounted_at(scheduler, options["tls_key_file"])["secret"]["secretName"] == "certificate"
+    items = mounted_at(scheduler, options["config"])["configMap"]["items"]
+    assert items == [{"key": "hivedscheduler.yaml", "path": options["config"].name}]
+    assert scheduler["spec"]["containers"][0]["readinessProbe"]["httpGet"]["scheme"] == "HTTPS"
+    assert await kube.list("StatefulSet", NAMESPACE) == []
+    rule = await kube.get("PrometheusRule", RELEASE, NAMESPACE)
+    assert rule["spec"] == yaml.safe_load((CHART / "monitoring/alerts.yaml").read_text())
+    dashboard = await kube.get("ConfigMap", "cellwright-dashboard", NAMESPACE)
+    assert dashboard["data"]["cellwright.json"] == (CHART / "monitoring/dashboard.json").read_text()
+
+    chart.helm("uninstall", RELEASE, cluster=kube.cluster)
+    assert await kube.list("ValidatingAdmissionPolicyBinding") == []
+    assert await kube.get("PersistentVolumeClaim", "cellwright-postgres", NAMESPACE)
+    assert await password() == first
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"replicaCount": 3}, "replicaCount"),
+        ({"config": {"physicalCluster": {}}}, "config"),
+        ({"config": "# mine", "existingConfigMap": {"name": "theirs"}}, "keep one"),
+        ({"extender": {"enabled": True}}, "needs extender.allow"),
+        ({"access": {"submitters": {"a": {"subjects": [], "maxLevel": "high"}}}}, "maxLevel"),
+        # RBAC reads an empty list of names as every name.
+        ({"access": {"submitters": {"a": {"subjects": [], "virtualClusters": []}}}}, "virtualC"),
+    ],
+)
+def test_wrong_values_are_refused(values, words):
+    with pytest.raises(HelmError, match=words):
+        chart.render(values=values)
+
+
+def test_a_config_saved_on_windows_arrives_whole_or_is_refused(tmp_path):
+    text, file = (ROOT / "examples/cluster.yaml").read_text(), tmp_path / "cluster.yaml"
+    file.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    (made,) = chart.render("--set-file", f"config={file}", "--show-only", "templates/config.yaml")
+    assert read_config(made["data"]["cellwright.yaml"]) == read_config(text)
+    file.write_text(text, encoding="utf-16")
+    with pytest.raises(HelmError, match="save the file as UTF-8"):
+        chart.render("--set-file", f"config={file}")
+
+
+def test_the_chart_and_the_image_keep_up_with_the_code():
+    described = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert described["appVersion"] == PROJECT["project"]["version"]
+    schema = json.loads((CHART / "values.schema.json").read_text())
+    grant = schema["properties"]["access"]["properties"]["submitters"]["additionalProperties"]
+    assert grant["properties"]["maxLevel"]["enum"] == list(Level)
+    packages = PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+    let_in = (ROOT / ".dockerignore").read_text().splitlines()
+    assert {f"!{package}" for package in packages} <= set(let_in)
