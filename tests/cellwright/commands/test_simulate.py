@@ -75,7 +75,7 @@ def test_a_flag_wins_over_a_variable_meant_for_other_commands():
 
 
 def test_a_trace_in_which_no_job_can_run_still_gives_a_report(tmp_path):
-    (tmp_path / "trace.csv").write_text(TRACE.replace(",a,", ",nobody,"))
+    (tmp_path / "trace.csv").write_text(TRACE.lower().replace(",a,", ",nobody,"))
     assert "3 jobs could never run" in simulate("--policy all --report report.html")
 
 
