@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from controlplane.cells.nodes import Machine, is_draining
 from controlplane.fit.member import Member
-from controlplane.records import Pod, Slot, SlotKey
+from controlplane.records import Pod, Slot
 from controlplane.shapes import NodeInfo, PeerTerm, PodShape, Selector
 from controlplane.state import State
 
@@ -33,9 +33,8 @@ def planned(member: Member, machine: Machine) -> Occupant:
 class Occupants:
     """Describes only those that a rule asks about, since a cluster may hold tens of thousands."""
 
-    def __init__(self, state: State, ignoring: SlotKey | None, ignoring_gang: str) -> None:
+    def __init__(self, state: State, ignoring_gang: str) -> None:
         self._state = state
-        self._ignoring = ignoring
         self._ignoring_gang = ignoring_gang
         self._set_labels: dict[str, dict[str, Labels]] = {}
         self._by_domain: dict[tuple[str, str], list[Occupant]] = {}
@@ -72,10 +71,9 @@ class Occupants:
         for machine in machines:
             if machine.info is None:
                 continue
-            for key, slot in machine.slots.items():
+            for slot in machine.slots.values():
                 labels = pods[slot.pod].info.labels if slot.pod else self._declared_labels(slot)
-                ignored = slot.gang == self._ignoring_gang or key == self._ignoring
-                if wanted(labels, slot.shape) and not ignored:
+                if wanted(labels, slot.shape) and slot.gang != self._ignoring_gang:
                     yield self._of_slot(slot, labels, machine.info)
             for pod in machine.pods.values():
                 if wanted(pod.info.labels, pod.info.shape):

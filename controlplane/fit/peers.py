@@ -10,7 +10,7 @@ from controlplane.fit.node import Misfit
 from controlplane.fit.occupants import Labels, Occupant, Occupants, planned
 from controlplane.fit.selectors import selects
 from controlplane.fit.tallies import Companions, Rivals, Skew, SoleClaims, Tally, term_selects
-from controlplane.records import Pod, Slot, SlotKey
+from controlplane.records import Pod, Slot
 from controlplane.shapes import PeerTerm, PodShape
 from controlplane.state import State
 
@@ -18,22 +18,15 @@ from controlplane.state import State
 class Peers:
     """Judges members against the state and against each other. Good until the state changes.
 
-    `ignoring` leaves out one slot, and `ignoring_gang` all of a gang's. With `firm`, borrowers
-    and evicted pods keep nobody out: the caller must wait for those that `in_the_way` names.
+    `ignoring_gang` leaves out a gang's slots. With `firm`, borrowers and evicted pods keep nobody
+    out: the caller must wait for those that `in_the_way` names.
     """
 
-    def __init__(
-        self,
-        state: State,
-        ignoring: SlotKey | None = None,
-        *,
-        ignoring_gang: str = "",
-        firm: bool = False,
-    ) -> None:
+    def __init__(self, state: State, *, ignoring_gang: str = "", firm: bool = False) -> None:
         self._state = state
-        self._occupants = Occupants(state, ignoring, ignoring_gang)
+        self._occupants = Occupants(state, ignoring_gang)
         self._firm = firm
-        self._planned: list[tuple[Member, Machine]] = []
+        self._planned: dict[tuple[str, int, str], tuple[Member, Machine]] = {}
         self._planned_terms: dict[PeerTerm, Counter[str]] = {}  # anti-affinity, by domain
         self._tallies: list[Tally] = []
         self._companions: dict[tuple[PeerTerm, ...], Companions] = {}
@@ -70,12 +63,12 @@ class Peers:
 
     def add(self, member: Member, machine: Machine) -> None:
         """Plan a member. Add those that no rule concerns too: a later one may select them."""
-        self._planned.append((member, machine))
+        self._planned[member.set_name, member.rank, machine.name] = (member, machine)
         self._count(member, machine, +1)
 
     def remove(self, member: Member, machine: Machine) -> None:
-        """Take back the member that was added last."""
-        self._planned.pop()
+        """Take back a member that was added."""
+        del self._planned[member.set_name, member.rank, machine.name]
         self._count(member, machine, -1)
 
     def in_the_way(self, member: Member, machine: Machine) -> list[Slot | Pod]:
@@ -111,7 +104,7 @@ class Peers:
                 tally.count(occupant, sign)
 
     def _start(self, tally: Tally, standing: Iterable[Occupant]) -> None:
-        for occupant in (*standing, *(planned(*each) for each in self._planned)):
+        for occupant in (*standing, *(planned(*each) for each in self._planned.values())):
             tally.count(occupant, +1)
         self._tallies.append(tally)
 

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from controlplane import intake
 from controlplane.config.model import Delivery
+from controlplane.fit.occupants import Occupants
 from controlplane.gangs import Group, PodInfo, PodReport, PodSet
-from controlplane.shapes import NodeRule, NodeTerm, PodShape, Requirement
+from controlplane.shapes import NodeRule, NodeTerm, PeerTerm, PodShape, Requirement, Spread, Taint
 from tests.controlplane.clusters import cluster
 from tests.controlplane.driver import Driver, decisions, spec_of
 
@@ -58,3 +59,41 @@ def test_a_jobs_pod_follows_its_volume_without_being_made_again():
 
     nowhere = off(*core.nodes)
     assert decisions(core.change_pod("train-1", shape=nowhere))[0] == "release train"
+
+
+CHANGES = {
+    "a taint": lambda core: core.set_node("r0-n0", taints=(Taint("repair", "NoSchedule"),)),
+    "a large pod": lambda core: core.add_foreign(
+        "web", "r0-n0", shape=PodShape(requests=(("cpu", 90_000),))
+    ),
+    "a hostile pod": lambda core: core.add_foreign(
+        "web", "r0-n0", shape=PodShape(anti_affinity=(PeerTerm("host", (), ("default",)),))
+    ),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_node_that_changes_while_victims_leave_is_judged_again(change):
+    core = Driver(cluster({"a": 1}, nodes=1))
+    core.set_node("r0-n0", labels={"host": "r0-n0"})
+    core.submit("victim", "a", [8])
+    assert decisions(core.submit("urgent", "a", [8], cpu=10, priority=5))[-1] == "hold urgent"
+    CHANGES[change](core)
+    core.drain()
+    assert not core.runs("urgent")
+    assert core.why("urgent").reason == "NoMatchingNode"
+
+
+def test_pods_that_come_together_are_seated_with_one_look_at_the_cluster(monkeypatch):
+    core = Driver(cluster({"a": 2}))
+    for name in core.nodes:
+        core.set_node(name, labels={"host": name})
+    even = PodShape(1, spread=(Spread("host", 1, (Requirement("app", "In", ("train",)),)),))
+    root = Group((PodSet("1", 16, 16, even, labels={"app": "train"}),))
+    spec = replace(spec_of("train", "a", []), root=root)
+    core.submit_spec(spec, only=[0])
+    looks, look = [], Occupants.candidates
+    monkeypatch.setattr(Occupants, "candidates", lambda *args: looks.append(1) or look(*args))
+    core.submit_spec(spec, only=range(1, 16))
+    assert all(each.pod.node for each in core.pods.values())
+    assert len(looks) == 1

@@ -62,7 +62,6 @@ def hold_slot(state, app, node, shape=None, borrowed=False):
     members = PodSet(app, 1, 1, shape or PodShape(), labels={"app": app})
     fold(state, e.GangArrived(0, app, GangSpec(app, "team", Group((members,)), "ns")))
     fold(state, e.GangPlaced(0, app, (Slot(app, 0, node, borrowed=borrowed),), borrowed))
-    return state.slots[app, app, 0, False]
 
 
 def allowed(state, who, peers=None):
@@ -96,10 +95,9 @@ def test_anti_affinity_ends_with_its_pod_or_slot(state):
 
 
 def test_a_slot_stands_for_its_pod_before_that_exists(state):
-    slot = hold_slot(state, "db", "b1", away_from("web"))
+    hold_slot(state, "db", "b1", away_from("web"))
     assert allowed(state, member("cache", near("db"))) == {"b1"}
     assert "b1" not in allowed(state, member("web"))
-    assert "b1" in allowed(state, member("web"), Peers(state, ignoring=slot.key))
     assert "b1" in allowed(state, member("web"), Peers(state, ignoring_gang="db"))
 
 
