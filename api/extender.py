@@ -71,6 +71,8 @@ def _verdict(state: State, uid: str) -> dict[str, Any]:
     if pod is None:
         # Not a refusal: the leader places and binds the pod as soon as its watch shows it.
         return {"FailedNodes": {_NO_NODE: "the scheduler has not seen this pod yet"}}
+    if pod.info.node and not (pod.gang or pod.eviction):
+        raise _BadRequest(f"pod {pod.info.namespace}/{pod.info.name} is already bound")
     if pod.info.node:
         # An error would have kube-scheduler mark the running pod as unschedulable.
         return {"NodeNames": [pod.info.node]}

@@ -14,7 +14,7 @@ from controlplane.reasons import Cause
 from controlplane.reconfigure import load_config
 from controlplane.records import Gang, Pod
 from controlplane.rosters import standing
-from controlplane.shapes import NodeInfo
+from controlplane.shapes import NodeInfo, PodShape
 from controlplane.state import State
 
 DISAGREEMENT = "The members of this gang disagree: "
@@ -212,7 +212,17 @@ def _disagree(one: GangSpec, other: GangSpec) -> bool:
         where = (spec.team, spec.pinned_cell, spec.opportunistic)
         return (where, standing(spec), _outline(spec.root))
 
-    return one is not other and terms(one) != terms(other)
+    if one is other:
+        return False
+    pairs = zip(one.root.all_sets(), other.root.all_sets(), strict=True)
+    return terms(one) != terms(other) or any(_differ(a.template, b.template) for a, b in pairs)
+
+
+def _differ(one: PodShape | None, other: PodShape | None) -> bool:
+    """One that takes any type of GPU agrees with one that names a type."""
+    if not (one and other):
+        return False
+    return one.cells != other.cells or len({one.cell_type, other.cell_type} - {""}) > 1
 
 
 def _outline(group: Group) -> Hashable:

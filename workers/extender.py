@@ -9,11 +9,11 @@ from contextlib import suppress
 
 from controlplane.draft import Draft
 from controlplane.effects import Bind
-from controlplane.quantity import parse_quantity
 from workers.adapters.hived.spec import ENABLE_RESOURCE
 from workers.effectors.context import Context
 from workers.kube.objects import Pod
 from workers.watchers.names import OWN_NAME
+from workers.watchers.requests import asks_for
 
 # kube-scheduler may not ask again for minutes about a pod that it was once told must wait.
 HEAD_START_SECONDS = 5.0
@@ -21,11 +21,7 @@ HEAD_START_SECONDS = 5.0
 
 def is_handed_over(pod: Pod) -> bool:
     """Whether a kube-scheduler that is set up as for HiveD asks its extender about this pod."""
-    return any(
-        parse_quantity(container.resources.limits.get(ENABLE_RESOURCE, 0))
-        for container in (*pod.spec.containers, *pod.spec.init_containers)
-        if container.resources
-    )
+    return asks_for(pod.spec, ENABLE_RESOURCE)
 
 
 class HeadStart:

@@ -22,7 +22,7 @@ from workers.adapters.hived.adapter import HivedAdapter
 from workers.adapters.hived.spec import ENABLE_RESOURCE, SPEC
 from workers.adapters.parts.terms import Defaults, terms_of, with_terms
 from workers.adapters.plain import TEAM_LABEL, PlainPodAdapter
-from workers.adapters.warnings import NOT_HANDED_OVER, asks_for, misses_extender, pod_warnings
+from workers.adapters.warnings import NOT_HANDED_OVER, misses_extender, pod_warnings
 from workers.jobs.adapter import template_shape, without_nulls
 from workers.kube.objects import Meta, Object, Pod
 from workers.kube.protocol import Kube
@@ -30,6 +30,7 @@ from workers.training_jobs.resource import KIND, request_of
 from workers.watchers.lookup import Caches, TrackingLookup
 from workers.watchers.names import DEFAULT_SCHEDULER_NAMES, SchedulerNames
 from workers.watchers.pods import PODS
+from workers.watchers.requests import asks_for
 from workers.watchers.seams import Membership, PodProblem
 from workers.watchers.shapes import pod_shape
 

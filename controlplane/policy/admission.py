@@ -151,14 +151,16 @@ def _minimum(state: State, gang: Gang) -> list[Member] | Wait:
             absent += unseen
         gated += [pod for pod in pods if pod.info.gates][: each.minimum - len(ready) - unseen]
     needed = sum(each.minimum for each in sets)
+    # Each new count is logged and written to every pod, which a large gang cannot afford.
+    counted = needed <= _MOST_COUNTED
     if gated and state.config.settings.scheduling_gates:
         gates = listed(sorted({gate for pod in gated for gate in pod.info.gates}))
-        verb = "is" if len(gated) == 1 else "are"
-        message = f"{len(gated)} of the {count_of(needed, 'pod')} needed {verb} gated by {gates}"
+        how_many = len(gated) if counted else "some"
+        verb = "is" if how_many == 1 else "are"
+        message = f"{how_many} of the {count_of(needed, 'pod')} needed {verb} gated by {gates}"
         return Wait(Reason.GATED, message)
     if absent or gated:
-        # Each new count is logged and written to every pod, which a large gang cannot afford.
-        there = f"only {needed - absent - len(gated)}" if needed <= _MOST_COUNTED else "not all"
+        there = f"only {needed - absent - len(gated)}" if counted else "not all"
         return Wait(Reason.MISSING_PODS, f"{there} of the {needed} pods needed are there")
     if not any(member.pod for member in members):
         return _first_extra(gang, pending, members)

@@ -287,6 +287,10 @@ async def plugins_half_gangs(team):
     await half_gangs(team, PLUGINS, "a0 b0 b1 a1")
 
 
+async def whole_gangs_one_after_the_other(team):
+    await half_gangs(team, VOLCANO, "a0 a1 b0 b1")
+
+
 async def a_group_comes_late_and_is_made_again(team):
     joins = op.in_group(PLUGINS, "train")
     await team.create_all([pod("train-0", 8, **joins), pod("train-1", 8, **joins)])
@@ -501,6 +505,7 @@ async def test_operators_kinds_with_their_real_crds(
         replica, told = await tell(
             volcano_half_gangs,
             plugins_half_gangs,
+            whole_gangs_one_after_the_other,
             a_group_comes_late_and_is_made_again,
             a_new_owner_under_an_old_group_is_a_new_gang,
             a_gated_pod_is_an_extra_or_is_blamed,

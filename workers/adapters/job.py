@@ -38,7 +38,7 @@ class IndexedJobAdapter(WorkloadAdapter):
             return alone(pod, defaults)
         siblings = Siblings(_CENSUS, pod, lookup)
         # The status lags behind the pods, but outlasts them.
-        succeeded = max(status.succeeded, siblings.succeeded(job.metadata).total())
+        succeeded = max(status.succeeded, siblings.done(job.metadata).total())
         left = max(0, size - succeeded - _count_indexes(status.failed_indexes))
         root = Group(sets=tuple(pod_sets([Role(ANY_ROLE, left)], None, siblings)))
         return Reading(owner.name, owner.uid, root, ANY_ROLE, siblings, defaults)

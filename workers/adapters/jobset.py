@@ -22,7 +22,7 @@ from workers.adapters.parts.owners import (
 )
 from workers.adapters.parts.priority import PRIORITY_CLASSES
 from workers.adapters.parts.roles import Declared, Role, declare, joins_gang, kept_apart, pod_sets
-from workers.adapters.parts.siblings import Census, Siblings, Success
+from workers.adapters.parts.siblings import Census, Done, Siblings
 from workers.adapters.parts.terms import Defaults
 from workers.kube.objects import Fields, Meta, Object, OwnerReference, Pod, PodTemplate
 from workers.watchers.seams import Lookup, PodProblem
@@ -130,7 +130,7 @@ class JobSetAdapter(WorkloadAdapter):
             stage = {k: v for k, v in stage.items() if not group_named_by(jobs[k].pods.metadata)}
         group = group_of(meta, owner, lookup)
         siblings = Siblings(_CENSUS, pod, lookup)
-        done = siblings.succeeded(jobset.metadata)
+        done = siblings.done(jobset.metadata)
         roles = [
             each
             for name, late in stage.items()
@@ -194,7 +194,7 @@ def _stage_of(own: str, spec: JobSetSpec) -> dict[str, bool]:
 
 
 def _roles(
-    jobset: JobSet, job: ReplicatedJob, late: bool, done: Mapping[Success, int], lookup: Lookup
+    jobset: JobSet, job: ReplicatedJob, late: bool, done: Mapping[Done, int], lookup: Lookup
 ) -> Iterator[tuple[Role, str]]:
     """Each role, with the node label of the domain that it has to itself."""
     meta, spec = jobset.metadata, job.template.spec

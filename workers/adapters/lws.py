@@ -2,7 +2,8 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -74,6 +75,11 @@ class Layout(NamedTuple):
         return max(0, index - shift) // self.subgroup_size
 
 
+@lru_cache(maxsize=256)
+def _workers_by_subgroup(layout: Layout) -> Mapping[int | None, int]:
+    return Counter(map(layout.subgroup, range(1, layout.size)))
+
+
 def _locate(meta: Meta) -> tuple[Hashable, str] | None:
     labels = meta.labels
     if NAME not in labels or WORKER_INDEX not in labels:
@@ -105,7 +111,7 @@ class LwsAdapter(WorkloadAdapter):
 
         staged = has_leader and bool(lws.spec.startup_policy == "LeaderReady" or layout.topology)
         declared = _declare_workers(workers, leader, lookup) if staged and has_workers else None
-        counts = Counter(map(layout.subgroup, range(1, layout.size))) if has_workers else {}
+        counts = _workers_by_subgroup(layout) if has_workers else {}
         places = [(Role(LEADER, 1), layout.subgroup(0))] if has_leader else []
         for subgroup, count in counts.items():
             template = declared and _in_subgroup(declared, leader, layout, subgroup)
@@ -159,7 +165,7 @@ def _layout(leader: Meta, lws: Lws) -> Layout:
         SIZE: str(template.size),
         SUBGROUP_SIZE: str(policy.sub_group_size),
         SUBGROUP_TYPE: policy.sub_group_policy_type,
-        **({} if SIZE in leader.annotations else lws.metadata.annotations),
+        **lws.metadata.annotations,
         **leader.annotations,
     }
     size = _number(said[SIZE], f"annotation {SIZE}")

@@ -15,6 +15,7 @@ from workers.adapters.parts.kubeflow import (
     ReplicaSpec,
     RunPolicy,
     defaults_of,
+    gang_replicas,
     stated_minimum,
 )
 from workers.adapters.parts.owners import (
@@ -26,7 +27,7 @@ from workers.adapters.parts.owners import (
     workload_kind,
 )
 from workers.adapters.parts.priority import PRIORITY_CLASSES
-from workers.adapters.parts.roles import Role, declare, joins_gang, pod_sets
+from workers.adapters.parts.roles import Role, declare, pod_sets
 from workers.adapters.parts.siblings import Census, Siblings
 from workers.kube.objects import Fields, Meta, Object, OwnerReference, Pod
 from workers.watchers.seams import Lookup, PodProblem
@@ -82,13 +83,9 @@ class MpiAdapter(WorkloadAdapter):
         own = replicas.get(_role(meta))
         if own is None:
             raise PodProblem(f"its MPIJob {owner.name} has no {_role(meta)!r} replicas")
-        ours = {
-            name: each
-            for name, each in replicas.items()
-            if joins_gang(each.template, own.template, pod, lookup)
-        }
+        ours = gang_replicas(replicas, own, pod, lookup)
         siblings = Siblings(_CENSUS, pod, lookup)
-        done = siblings.succeeded_by_role(job.metadata)
+        done = siblings.done_by_role(job.metadata)
         workers = (ours[WORKER].replicas or 0) if WORKER in ours else 0
         roles = [Role(WORKER, max(0, workers - done[WORKER]))]
         # That policy waits for every worker, so a lower minimum could never bring the launcher.

@@ -51,7 +51,7 @@ class PodGroupAdapter(WorkloadAdapter):
         if spec.min_member <= 1 and not floors:
             return alone(pod, defaults)
         siblings = Siblings(_CENSUS, pod, lookup)
-        done = siblings.succeeded_by_role(group.metadata)
+        done = siblings.done_by_role(group.metadata)
         roles = [Role(task, MAX_GANG_PODS, max(0, n - done[task])) for task, n in floors.items()]
         if ANY_ROLE not in floors:
             roles.append(Role(ANY_ROLE, MAX_GANG_PODS))

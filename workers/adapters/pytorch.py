@@ -15,6 +15,7 @@ from workers.adapters.parts.kubeflow import (
     ReplicaSpec,
     RunPolicy,
     defaults_of,
+    gang_replicas,
     stated_minimum,
 )
 from workers.adapters.parts.owners import (
@@ -25,7 +26,7 @@ from workers.adapters.parts.owners import (
     workload_kind,
 )
 from workers.adapters.parts.priority import PRIORITY_CLASSES
-from workers.adapters.parts.roles import Role, joins_gang, pod_sets
+from workers.adapters.parts.roles import Role, pod_sets
 from workers.adapters.parts.siblings import Census, Siblings
 from workers.kube.objects import Fields, Meta, Object, OwnerReference, Pod
 from workers.watchers.seams import Lookup, PodProblem
@@ -87,11 +88,10 @@ class PyTorchAdapter(WorkloadAdapter):
         if own is None:
             raise PodProblem(f"its PyTorchJob {owner.name} has no {_role(meta)!r} replicas")
         siblings = Siblings(_CENSUS, pod, lookup)
-        done = siblings.succeeded_by_role(job.metadata)
+        done = siblings.done_by_role(job.metadata)
         sizes = {
             name: 1 if each.replicas is None else each.replicas
-            for name, each in replicas.items()
-            if joins_gang(each.template, own.template, pod, lookup)
+            for name, each in gang_replicas(replicas, own, pod, lookup).items()
         }
         roles = [
             Role(name, max(0, size - done[name]), essential=name != WORKER)

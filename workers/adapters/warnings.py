@@ -1,18 +1,23 @@
 """Faults in a pod or a template that would not stop it, but would make it run wrongly."""
 
+import re
+
 from controlplane.shapes import GPU_RESOURCE
-from workers.adapters.hived.bind_info import BIND_INFO, ISOLATION
+from workers.adapters.hived.adapter import wants_old_isolation
+from workers.adapters.hived.bind_info import ISOLATION, OLD_ISOLATION, read_isolation
 from workers.adapters.hived.spec import ENABLE_RESOURCE, SPEC
 from workers.adapters.parts.kubeflow import JOB_ROLE, REPLICA_INDEX, REPLICA_TYPE
-from workers.kube.objects import PodSpec, PodTemplate
+from workers.kube.objects import Meta, PodTemplate
+from workers.watchers.requests import asks_for
 
-_ISOLATION_PATH = f"metadata.annotations['{ISOLATION}']"
+_FIELD_PATH = "metadata.annotations['{}']"
 _ROLE_LABELS = (JOB_ROLE, REPLICA_TYPE, "mpi-job-role", "mpi_role_type")  # newest first
+_LAUNCHER_NAME = re.compile(r"(^|-)launcher(-[a-z0-9]{1,5})?$")
 
 NOT_PASSED_ON = (
     "the chosen GPUs do not reach the container, which may then use any GPU of the node: no "
     "container reads the isolation annotation. Add this env entry: {name: NVIDIA_VISIBLE_DEVICES, "
-    f'valueFrom: {{fieldRef: {{fieldPath: "{_ISOLATION_PATH}"}}}}}}'
+    f'valueFrom: {{fieldRef: {{fieldPath: "{_FIELD_PATH.format(ISOLATION)}"}}}}}}'
 )
 ASKED_TWICE = (
     f"it has a HiveD annotation and also asks for {GPU_RESOURCE}. The device plugin picks GPUs by "
@@ -23,9 +28,9 @@ IDLE_LAUNCHER = (
     "remove the annotation from it, and its entry from the gang's members"
 )
 NOT_ASKED = (
-    f"it has a HiveD annotation, but neither a schedulerName of Cellwright's nor the resource "
-    f"{ENABLE_RESOURCE}, so kube-scheduler places it without asking Cellwright, and no GPUs are "
-    "chosen for it"
+    f"it has a HiveD annotation but lacks the resource {ENABLE_RESOURCE}, so kube-scheduler "
+    "places it without asking Cellwright, and no GPUs are chosen for it; add the resource, or "
+    "set `schedulerName: cellwright`"
 )
 NOT_HANDED_OVER = (
     f"unlike its siblings, it lacks the resource {ENABLE_RESOURCE}. Where Cellwright runs as an "
@@ -39,13 +44,13 @@ def pod_warnings(pod: PodTemplate, *, ours: bool, idle_launcher: bool = False) -
     if SPEC not in meta.annotations:
         return ()
     found = []
-    if not (ours or BIND_INFO in meta.annotations) and misses_extender(pod):
+    # With the extender, kube-scheduler answers to one of our names too, and may bind first.
+    passed_by = not read_isolation(meta.annotations) if spec.node_name else not ours
+    if passed_by and misses_extender(pod):
         found.append(NOT_ASKED)
-    is_launcher = any(meta.labels.get(key, "").lower() == "launcher" for key in _ROLE_LABELS)
-    # The MPI operator numbers a launcher only if it is a worker too.
-    if idle_launcher or (is_launcher and REPLICA_INDEX not in meta.labels):
+    if idle_launcher or _is_idle_launcher(meta):
         found.append(IDLE_LAUNCHER)
-    if not (_reads_isolation(spec) or spec.resource_claims):
+    if not (_reads_isolation(pod) or spec.resource_claims):
         found.append(NOT_PASSED_ON)
     if asks_for(spec, GPU_RESOURCE):
         found.append(ASKED_TWICE)
@@ -56,11 +61,15 @@ def misses_extender(pod: PodTemplate) -> bool:
     return SPEC in pod.metadata.annotations and not asks_for(pod.spec, ENABLE_RESOURCE)
 
 
-def asks_for(spec: PodSpec, resource: str) -> bool:
-    asked = (each.resources for each in (*spec.containers, *spec.init_containers))
-    return any(str((r.limits | r.requests).get(resource, 0)) != "0" for r in asked if r)
+def _is_idle_launcher(meta: Meta) -> bool:
+    role = next((meta.labels[key].lower() for key in _ROLE_LABELS if key in meta.labels), "")
+    is_launcher = role == "launcher" if role else bool(_LAUNCHER_NAME.search(meta.name))
+    # The MPI operator numbers a launcher only if it is a worker too.
+    return is_launcher and REPLICA_INDEX not in meta.labels
 
 
-def _reads_isolation(spec: PodSpec) -> bool:
-    sources = (variable.value_from for each in spec.containers for variable in each.env)
-    return any(s and s.field_ref and s.field_ref.field_path == _ISOLATION_PATH for s in sources)
+def _reads_isolation(pod: PodTemplate) -> bool:
+    written = (ISOLATION, OLD_ISOLATION) if wants_old_isolation(pod) else (ISOLATION,)
+    sources = (variable.value_from for each in pod.spec.containers for variable in each.env)
+    read = {source.field_ref.field_path for source in sources if source and source.field_ref}
+    return any(_FIELD_PATH.format(annotation) in read for annotation in written)

@@ -10,7 +10,7 @@ from controlplane.gangs import GangSpec, Owner, PodInfo, PodReport, Seat
 from controlplane.shapes import PodShape
 from workers.adapters.hived.adapter import SOURCES
 from workers.adapters.hived.bind_info import (
-    BIND_INFO,
+    ISOLATION,
     read_isolation,
     read_seats,
     share_gang_part,
@@ -57,7 +57,7 @@ class PodTranslator:
         meta, spec = pod.metadata, pod.spec
         gpus = read_isolation(meta.annotations) if spec.node_name else ()
         # HiveD ran under any scheduler name that its site chose.
-        inherited = spec.node_name and SPEC in meta.annotations and BIND_INFO in meta.annotations
+        inherited = bool(gpus) and SPEC in meta.annotations
         shape, problem = PodShape(), ""
         member: Membership | None = None
         seats: tuple[Seat, ...] = ()
@@ -105,6 +105,8 @@ class PodTranslator:
     def _membership(self, pod: Pod, shape: PodShape) -> Membership:
         answers = (adapter.describe(pod, shape, self._lookup) for adapter in self._adapters)
         member = next(filter(None, answers))
+        if pod.spec.scheduling_gates:
+            return member  # its claims may come only with the gate's removal
         for refiner in self._refiners:
             member = refiner.refine(pod, member, self._lookup)
         return member
@@ -129,15 +131,15 @@ def _seats(pod: Pod, gpus: tuple[int, ...], member: Membership) -> tuple[Seat, .
     own = Seat(member.set_name, pod.spec.node_name, gpus if member.shape.cells else ())
     if not member.shape.cells:
         return (own,)
-    if BIND_INFO not in pod.metadata.annotations:
-        raise PodProblem(f"it was bound without the annotation {BIND_INFO}")
+    if not gpus:
+        raise PodProblem(f"it was bound without the annotation {ISOLATION}")
     try:
         listed = list(read_seats(pod.metadata.annotations))
-    except AnnotationError as error:
-        raise PodProblem(f"the annotation {BIND_INFO} is invalid: {error}") from None
+    except AnnotationError:
+        listed = []
     same = next((s for s in listed if s.node == own.node and set(s.gpus) == set(gpus)), None)
     if same is None:
-        raise PodProblem(f"the annotation {BIND_INFO} does not list this pod's node and GPUs")
+        return (own,)  # the container goes by the isolation annotation, so that is enough
     listed.remove(same)
     # Only in a HiveD gang does a seat's place in the bind info tell its set.
     is_hived = member.gang.source in SOURCES.values()

@@ -15,6 +15,11 @@ def is_sidecar(init_container: Container) -> bool:
     return init_container.restart_policy == "Always"
 
 
+def asks_for(spec: PodSpec, resource: str) -> bool:
+    asked = (each.resources for each in (*spec.containers, *spec.init_containers))
+    return any(str((r.limits | r.requests).get(resource, 0)) != "0" for r in asked if r)
+
+
 def pod_requests(spec: PodSpec, status: PodStatus | None = None) -> Amounts:
     """With a bound pod's `status`, a resize under way counts at the larger size."""
     held = _held(status) if status else {}

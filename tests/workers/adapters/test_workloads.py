@@ -1,92 +1,18 @@
 """What each workload kind's pods say of their gang, without an API server."""
 
-import itertools
-
-import msgspec
 import pytest
 
 from controlplane import events
 from controlplane.config.model import Config, PriorityClassRule, Settings
 from controlplane.fold import fold
 from controlplane.levels import Level
-from controlplane.records import Slot
 from tests.support import operators as op
 from tests.support.objects import hived_pod, pod
 from tests.support.operators import PLUGINS, VOLCANO, template
+from tests.support.watched import Watched
 from workers.adapters.parts.priority import rule_for
-from workers.adapters.registry import ADAPTERS, REFINERS
-from workers.watchers.lookup import Caches, TrackingLookup
-from workers.watchers.pods import PODS, PodTranslator
 
 GATES = [{"name": "example.com/quota"}]
-
-
-class Watched:
-    """The caches and the translator, fed by hand."""
-
-    def __init__(self):
-        self.stale = set()
-        self._caches = Caches(None)
-        self._uids = itertools.count()
-        kinds = [kind for each in (*ADAPTERS, *REFINERS) for kind in each.kinds]
-        self.lookup = TrackingLookup(self._caches, kinds, self.stale.add, PODS, {"cellwright"})
-        self._translator = PodTranslator(ADAPTERS, REFINERS, self.lookup)
-
-    def put(self, manifest, **status):
-        manifest["metadata"].setdefault("uid", f"uid-{next(self._uids)}")
-        manifest["status"] = status
-        self._change(manifest, keep=True)
-        return manifest
-
-    def put_all(self, manifests):
-        return [self.put(each) for each in manifests]
-
-    def remove(self, manifest):
-        self._change(manifest, keep=False)
-
-    def report(self, manifest):
-        key = (manifest["metadata"]["namespace"], manifest["metadata"]["name"])
-        self.lookup.begin(key)
-        return self._translator.report(self._caches[PODS].objects[key], ours=True, adopt=False)
-
-    def gang(self, *pods):
-        """The one gang that all these pods report."""
-        reports = [self.report(each) for each in pods]
-        assert [each.pod.problem for each in reports] == [""] * len(pods)
-        assert all(each.gang == reports[0].gang for each in reports)
-        return reports[0].gang
-
-    def sizes(self, *pods):
-        sets = self.gang(*pods).root.all_sets()
-        return {each.name: (each.minimum, each.maximum) for each in sets}
-
-    def problem(self, manifest):
-        report = self.report(manifest)
-        assert report.gang is None
-        return report.pod.problem
-
-    def run(self, *pods):
-        """Binds them, and records their gang as placed."""
-        state, gang = self.lookup.state, self.gang(*pods)
-        fold(state, events.GangArrived(0, "g", gang))
-        slots = []
-        for rank, each in enumerate(pods):
-            each["spec"]["nodeName"] = "n"
-            info = self.report(self.put(each)).pod
-            fold(state, events.PodSeen(0, info, "g"))
-            slots.append(Slot(info.set_name, rank, "n", pod=info.uid))
-        fold(state, events.GangPlaced(0, "g", tuple(slots)))
-
-    def _change(self, manifest, keep):
-        word = manifest["kind"].lower()
-        path = f"/{manifest['apiVersion']}/{word}{'es' if word.endswith('s') else 's'}"
-        (cache,) = (c for kind, c in self._caches.by_kind.items() if kind.path.endswith(path))
-        item = msgspec.convert(manifest, cache.kind.type)
-        old = cache.objects.pop(item.metadata.key, None)
-        if keep:
-            cache.objects[item.metadata.key] = item
-        for listener in cache.listeners:
-            listener(old, item if keep else None)
 
 
 @pytest.fixture
@@ -410,7 +336,7 @@ def test_a_class_of_a_pod_or_its_group_gives_the_level(watched):
 
     watched.put(op.pod_group(VOLCANO, "g", 2, priorityClassName="polite"))
     pods = members(watched, VOLCANO, "a", "b")
-    assert "PriorityClass polite" in watched.problem(pods[0])
+    assert watched.gang(*pods).priority == 0
     polite = op.manifest("scheduling.k8s.io/v1", "PriorityClass", "polite", {}, namespace="")
     watched.put(polite | {"value": 40, "preemptionPolicy": "Never"})
     assert (watched.gang(*pods).priority, watched.gang(*pods).may_preempt) == (40, False)

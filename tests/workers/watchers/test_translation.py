@@ -8,7 +8,7 @@ from controlplane.gangs import Seat
 from controlplane.shapes import HostPort, PeerTerm, Requirement, Spread, Taint, Toleration
 from tests.support.objects import BIND_INFO, ISOLATION, SCHEDULING_SPEC, hived_pod, node, pod
 from workers.adapters.hived.adapter import HivedAdapter
-from workers.adapters.hived.bind_info import BindInfoWriter
+from workers.adapters.hived.bind_info import OLD_ISOLATION, BindInfoWriter
 from workers.adapters.plain import PlainPodAdapter
 from workers.watchers.names import DEFAULT_SCHEDULER_NAMES, SchedulerNames
 from workers.watchers.nodes import NODES, node_info
@@ -159,16 +159,42 @@ def test_a_pod_that_hived_bound_is_adopted_under_any_scheduler_name():
     assert (found.gang.name, found.seats) == ("g", SEATS[::-1])
 
 
-@pytest.mark.parametrize(
-    "damage",
-    [{SCHEDULING_SPEC: "{"}, {BIND_INFO: ""}, {BIND_INFO: "node: n2"}, {ISOLATION: "4,5,x,6"}],
-)
-def test_a_bound_pod_with_damaged_annotations_still_occupies_its_gpus(damage):
-    found = report(running(**damage))
+def test_a_bound_pod_with_a_damaged_spec_still_occupies_its_gpus():
+    found = report(running(**{SCHEDULING_SPEC: "{"}))
     assert found.gang is None
     assert "annotation" in found.pod.problem
-    assert found.pod.gpus[:2] == (4, 5)
-    assert found.pod.shape.cells == len(found.pod.gpus)
+    assert (found.pod.gpus, found.pod.shape.cells) == ((4, 5), 2)
+
+
+@pytest.mark.parametrize(
+    "damage", [{BIND_INFO: ""}, {BIND_INFO: "node: n2"}, {ISOLATION: "4,5,x,6"}]
+)
+def test_without_bind_info_that_agrees_a_pod_brings_only_its_own_place(damage):
+    found = report(running(**damage))
+    assert (found.gang.name, found.pod.gpus[:2]) == ("g", (4, 5))
+    assert found.seats == (Seat("2-gpu", "n2", found.pod.gpus),)
+
+
+def warnings_of(name="p", annotation=ISOLATION, request=None, **options):
+    path = f"metadata.annotations['{annotation}']"
+    reader = container("1", env=[{"valueFrom": {"fieldRef": {"fieldPath": path}}}])
+    manifest = hived_pod(name, "a", 1, request=request, containers=[reader], **options)
+    return " ".join(report(manifest).pod.warnings)
+
+
+def test_the_old_isolation_annotation_does_for_a_spec_in_the_old_spelling():
+    old = {"leafCellNumber": None, "gpuNumber": 1}
+    assert warnings_of(annotation=OLD_ISOLATION, request=old) == ""
+    assert "do not reach the container" in warnings_of(annotation=OLD_ISOLATION)
+
+
+def test_a_launcher_without_labels_is_known_by_its_name():
+    assert "holds a GPU" in warnings_of("train-launcher-x7k2p")
+    assert warnings_of("launcher-test-worker-0") == ""
+
+
+def test_a_pod_that_kube_scheduler_bound_under_one_of_our_names_is_told():
+    assert "without asking" in warnings_of(nodeName="n")
 
 
 def test_a_node_and_its_heartbeat():

@@ -12,7 +12,7 @@ from workers.adapters.hived.fields import AnnotationError
 from workers.adapters.hived.spec import OPPORTUNISTIC, SPEC, read_request
 from workers.adapters.plain import with_pod_terms
 from workers.kube.cache import Kind
-from workers.kube.objects import Pod
+from workers.kube.objects import Pod, PodTemplate
 from workers.watchers.seams import Lookup, Membership, PodProblem
 
 SOURCES = {"v1": "hived", "v2": "hived-v2"}
@@ -38,7 +38,7 @@ class HivedAdapter:
         return Membership(with_pod_terms(gang, pod), set_name, shape)
 
 
-def wants_old_isolation(pod: Pod) -> bool:
+def wants_old_isolation(pod: PodTemplate) -> bool:
     """A manifest that says `gpuNumber` reads its GPUs from the annotation of that time."""
     text = pod.metadata.annotations.get(SPEC)
     try:

@@ -10,7 +10,7 @@ from controlplane.gangs import GangSpec, Group, PodSet
 from controlplane.shapes import PodShape
 from workers.adapters.parts.owners import NoWorkload
 from workers.adapters.parts.siblings import Siblings
-from workers.adapters.parts.terms import Defaults, terms_of, with_terms
+from workers.adapters.parts.terms import Defaults, is_missing, terms_of, with_terms
 from workers.adapters.plain import user_of
 from workers.kube.cache import Kind
 from workers.kube.objects import Pod
@@ -78,7 +78,10 @@ class WorkloadAdapter(ABC):
         )
         said = read.siblings.terms() if read.siblings else {terms_of(pod)}
         gang = with_terms(gang, said, read.defaults, lookup)
-        return Membership(gang, own.name, read.shape or shape, warnings=read.warnings)
+        warnings, named = read.warnings, read.defaults.priority_class
+        if named and is_missing(named, lookup):
+            warnings += (f"its workload names the PriorityClass {named}, which does not exist",)
+        return Membership(gang, own.name, read.shape or shape, warnings=warnings)
 
     def _left_behind(self, pod: Pod, shape: PodShape, over: bool, lookup: Lookup) -> Membership:
         """A running pod stays in its gang and its quota, whatever happens to its workload."""

@@ -2,9 +2,12 @@
 
 import msgspec
 
-from workers.adapters.parts.groups import PodGroup
+from workers.adapters.hived.spec import SPEC
+from workers.adapters.parts.groups import PodGroup, group_named_by
+from workers.adapters.parts.roles import joins_gang
 from workers.adapters.parts.terms import Defaults
-from workers.kube.objects import Fields, Meta, PodTemplate
+from workers.kube.objects import Fields, Meta, Pod, PodTemplate
+from workers.watchers.seams import Lookup
 
 JOB_NAME = "training.kubeflow.org/job-name"
 OPERATOR_NAME = "training.kubeflow.org/operator-name"
@@ -27,6 +30,20 @@ class RunPolicy(Fields):
     suspend: bool = False
     active_deadline_seconds: int | None = None
     scheduling_policy: SchedulingPolicy = msgspec.field(default_factory=SchedulingPolicy)
+
+
+def gang_replicas(
+    replicas: dict[str, ReplicaSpec], own: ReplicaSpec, pod: Pod, lookup: Lookup
+) -> dict[str, ReplicaSpec]:
+    """Those whose pods will be in the gang of `pod`, which is one of `own`."""
+    # An operator that adds pods to a PodGroup also gives all of them its scheduler's name.
+    grouped = group_named_by(pod.metadata) and not group_named_by(own.template.metadata)
+    return {
+        name: each
+        for name, each in replicas.items()
+        if (grouped and SPEC not in each.template.metadata.annotations)
+        or joins_gang(each.template, own.template, pod, lookup)
+    }
 
 
 def stated_minimum(policy: RunPolicy, group: PodGroup | None) -> int | None:

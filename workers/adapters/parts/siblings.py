@@ -7,9 +7,12 @@ from datetime import datetime
 from enum import Enum
 from typing import NamedTuple
 
+from controlplane.shapes import GPU_RESOURCE
+from workers.adapters.hived.bind_info import read_isolation
 from workers.adapters.hived.spec import SPEC
 from workers.adapters.parts.terms import Terms, terms_of
 from workers.kube.objects import Meta, Pod
+from workers.watchers.requests import asks_for
 from workers.watchers.seams import Lookup
 
 
@@ -18,7 +21,9 @@ class Standing(Enum):
     GATED = "gated"
 
 
-class Success(NamedTuple):
+class Done(NamedTuple):
+    """A member that needs no place: it has succeeded, or runs on GPUs that we did not give it."""
+
     role: str
     owner_uid: str
     created: datetime | None
@@ -40,11 +45,12 @@ class Census:
         place = self._place(pod) if _is_live(pod) else None
         return (place[0], terms_of(pod)) if place else None
 
-    def by_success(self, pod: Pod) -> tuple[Hashable, Success] | None:
-        if pod.status.phase != "Succeeded" or not (place := self._place(pod)):
+    def by_done(self, pod: Pod) -> tuple[Hashable, Done] | None:
+        done = pod.status.phase == "Succeeded" or _runs_apart(pod)
+        if not done or not (place := self._place(pod)):
             return None
         meta = pod.metadata
-        return place[0], Success(place[1], _owner_uid(meta), meta.creation_timestamp)
+        return place[0], Done(place[1], _owner_uid(meta), meta.creation_timestamp)
 
     def by_bound_owner(self, pod: Pod) -> tuple[Hashable, str] | None:
         place = self._place(pod) if pod.spec.node_name and _is_live(pod) else None
@@ -71,13 +77,13 @@ class Siblings:
     def terms(self) -> set[Terms]:
         return {terms_of(self._pod), *self._lookup.distinct(self._census.by_terms, self._key)}
 
-    def succeeded(self, workload: Meta) -> Counter[Success]:
+    def done(self, workload: Meta) -> Counter[Done]:
         """Pods from before the workload belong to an earlier one of its name."""
         owner, since = _owner_uid(self._pod.metadata), workload.creation_timestamp
         return Counter(
             {
                 each: count
-                for each, count in self._lookup.count(self._census.by_success, self._key).items()
+                for each, count in self._lookup.count(self._census.by_done, self._key).items()
                 if (owner and each.owner_uid == owner)
                 or not (since and each.created and each.created < since)
             }
@@ -94,15 +100,20 @@ class Siblings:
             return earlier
         return current
 
-    def succeeded_by_role(self, workload: Meta) -> Counter[str]:
+    def done_by_role(self, workload: Meta) -> Counter[str]:
         roles: Counter[str] = Counter()
-        for each, count in self.succeeded(workload).items():
+        for each, count in self.done(workload).items():
             roles[each.role] += count
         return roles
 
 
 def _is_live(pod: Pod) -> bool:
     return not (pod.finished or pod.metadata.deletion_timestamp)
+
+
+def _runs_apart(pod: Pod) -> bool:
+    unsteered = pod.spec.node_name and not read_isolation(pod.metadata.annotations)
+    return bool(unsteered) and _is_live(pod) and asks_for(pod.spec, GPU_RESOURCE)
 
 
 def _owner_uid(meta: Meta) -> str:

@@ -73,15 +73,19 @@ def with_terms(gang: GangSpec, said: set[Terms], defaults: Defaults, lookup: Loo
     )
 
 
+def is_missing(class_name: str, lookup: Lookup) -> bool:
+    """Unlike a pod's class, the API server does not check the one that a workload names."""
+    listed = class_name in lookup.settings.priority_classes
+    return not listed and lookup.get(PRIORITY_CLASSES, "", class_name) is None
+
+
 def _rank(said: set[Terms], class_name: str, lookup: Lookup) -> tuple[PriorityClassRule, bool]:
     settings = lookup.settings
     may_preempt = all(each.may_preempt for each in said)
-    if not class_name:
+    if not class_name or is_missing(class_name, lookup):
         rules = (rule_for(each.priority_class, each.priority, settings) for each in said)
         return max(rules, key=_height), may_preempt
     found = lookup.get(PRIORITY_CLASSES, "", class_name)
-    if found is None and class_name not in settings.priority_classes:
-        raise PodProblem(f"waiting for the PriorityClass {class_name}, which its workload names")
     rule = rule_for(class_name, found.value if found else 0, settings)
     return rule, may_preempt and not (found and found.preemption_policy == "Never")
 

@@ -1,0 +1,107 @@
+"""From manifests to binds, with the real adapters and the real core but no API server."""
+
+from itertools import permutations
+
+import pytest
+
+from tests.controlplane.clusters import cluster
+from tests.support import operators as op
+from tests.support.objects import ISOLATION, hived_gang, hived_pod, pod
+from tests.support.operators import PLUGINS, VOLCANO, template
+from tests.support.watched import Scheduled
+
+
+@pytest.fixture
+def scheduled():
+    return Scheduled(cluster({"default": 2}))
+
+
+def member(name, gpus=8, version=VOLCANO, **options):
+    return pod(name, gpus, **op.in_group(version, name[0]), **options)
+
+
+@pytest.mark.parametrize("order", list(permutations(["a0", "a1", "b0", "b1"])), ids="".join)
+def test_two_pod_groups_never_get_half_each(scheduled, order):
+    scheduled.put_all([op.pod_group(VOLCANO, "a", 2), op.pod_group(PLUGINS, "b", 2)])
+    pods = {name: member(name, version=VOLCANO if "a" in name else PLUGINS) for name in order}
+    for each in pods.values():
+        scheduled.put(each)
+        assert scheduled.bound() in ([], ["a0", "a1"], ["b0", "b1"])
+    for name in scheduled.bound():
+        scheduled.remove(pods.pop(name))
+    assert scheduled.bound() == sorted(pods) == [f"{order[-1][0]}{n}" for n in (0, 1)]
+
+
+def test_a_member_that_another_scheduler_bound_counts_towards_the_minimum(scheduled):
+    scheduled.put(op.pod_group(VOLCANO, "a", 2))
+    scheduled.put(member("a0", nodeName="r0-n0", schedulerName="volcano"))
+    scheduled.put(member("a1"))
+    assert scheduled.bound() == ["a0", "a1"]
+
+
+def test_gates_are_blamed_though_the_gated_pods_volume_is_yet_to_be_made(scheduled):
+    data = [{"name": "data", "persistentVolumeClaim": {"claimName": "later"}}]
+    scheduled.put(op.pod_group(VOLCANO, "a", 2))
+    scheduled.put(member("a0", volumes=data, schedulingGates=[{"name": "example.com/data"}]))
+    assert "gated by example.com/data" in scheduled.why(scheduled.put(member("a1")))
+
+
+def test_a_large_gangs_reason_does_not_change_with_each_gate_that_goes(scheduled):
+    scheduled.put(op.pod_group(VOLCANO, "a", 40))
+    pods = [member(f"a{n}", 0, schedulingGates=[{"name": "quota"}]) for n in range(40)]
+    reasons = set()
+    for each in scheduled.put_all(pods)[:5]:
+        each["spec"]["schedulingGates"] = []
+        reasons.add(scheduled.why(scheduled.put(each)))
+    (only,) = reasons
+    assert "gated by quota" in only
+
+
+def test_a_priority_class_that_does_not_exist_stops_nothing(scheduled):
+    scheduled.put(op.pod_group(VOLCANO, "a", 2, priorityClassName="high"))
+    first, _ = scheduled.put_all([member("a0"), member("a1")])
+    assert scheduled.bound() == ["a0", "a1"]
+    (warning,) = scheduled.known(first).info.warnings
+    assert "PriorityClass high" in warning
+
+
+def test_an_operator_that_makes_pod_groups_sends_the_launcher_here_too(scheduled):
+    launcher = template(cpu=3)
+    del launcher["spec"]["schedulerName"]
+    parent = scheduled.put(op.mpi_job("m", 2, template(8), launcher))
+    scheduled.put(op.pod_group(PLUGINS, "m", 3, parent))
+    scheduled.put_all(op.mpi_workers(parent, **op.in_group(PLUGINS, "m")))
+    held = [slot.set_name for slot in scheduled.core.slots("default/m")]
+    assert held == ["launcher", "worker", "worker"]
+
+
+def test_an_lws_leader_is_bound_if_only_its_set_says_that_the_workers_wait_for_that(scheduled):
+    for name in scheduled.core.nodes:
+        scheduled.core.set_node(name, labels={"rack": "0"})
+    parent = scheduled.put(op.lws("l", 2, template(8), exclusive_topology="rack"))
+    leader = op.lws_leader(parent)
+    del leader["metadata"]["annotations"][op.LWS + "exclusive-topology"]
+    scheduled.put(leader)
+    assert scheduled.bound() == ["l-0"]
+
+
+def test_a_running_hived_pod_without_bind_info_is_adopted_into_its_team(scheduled):
+    first, second = hived_gang("g", "default", [2, 2], schedulerName="site-scheduler")
+    first["spec"]["nodeName"], first["metadata"]["annotations"][ISOLATION] = "r0-n1", "4,5"
+    second["spec"]["schedulerName"] = "cellwright"
+    scheduled.put(first)
+    (slot,) = scheduled.core.slots("g")
+    assert (slot.node, slot.gpus, slot.borrowed) == ("r0-n1", (4, 5), False)
+    scheduled.put(second)
+    assert scheduled.bound() == ["g-0", "g-1"]
+
+
+def test_members_that_name_different_gpus_are_told():
+    scheduled = Scheduled(cluster({"default": {"NODE": 1, "V-NODE": 1}}, v100=1))
+    for name, sku in (("first", "A100"), ("second", "V100")):
+        request = {"leafCellType": sku}
+        last = scheduled.put(
+            hived_pod(name, "default", 1, gang="g", members=[1, 1], request=request)
+        )
+    warning = scheduled.known(last).info.warnings[-1]
+    assert all(words in warning for words in ("default/first", "A100", "default/second", "V100"))
