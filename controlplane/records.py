@@ -85,6 +85,7 @@ class Reservation(Record, frozen=True):
     pool: PoolKey
     cells: tuple[ReservedCell, ...]
     awaited: tuple[str, ...] = ()  # under the simulator's quotas, gangs whose GPUs it is to get
+    nodes: tuple[str, ...] = ()  # kept for its unbound cells, where not any node will do
 
 
 class Demotion(Record, frozen=True):

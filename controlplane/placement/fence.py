@@ -1,6 +1,6 @@
 """A reservation, as the gangs behind its holder meet it."""
 
-from controlplane.cells.chain import Root
+from controlplane.cells.chain import Cell, Chain, Root
 from controlplane.cells.pools import Pool
 from controlplane.records import PoolKey, Reservation
 
@@ -15,6 +15,12 @@ class Fence:
         self.gpus = gpus  # under quotas, a count is reserved in place of cells
         cells = reservation.cells if reservation else ()
         self.parts = {(cell.tier, cell.number): dict(cell.parts) for cell in cells}
+        self._nodes = frozenset(reservation.nodes if reservation else ())
+
+    def keeps(self, chain: Chain, cell: Cell) -> bool:
+        """Whether an unbound cell lies on hardware that the holder needs."""
+        nodes = self._nodes
+        return bool(nodes) and any(host.machine.name in nodes for host in chain.hosts_in(cell))
 
     def mask(self, root: Root, node: str) -> int:
         """The reserved GPUs of a bound root on one node."""

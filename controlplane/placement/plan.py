@@ -87,7 +87,7 @@ class Plan:
         if pool and unit.cell:
             if root := chain.roots.get(unit.cell):
                 number = root.number if root.pool == pool.key else None
-            elif chain.can_bind(unit.cell):
+            elif chain.can_bind(unit.cell) and not shelf.fence.keeps(chain, unit.cell):
                 number = shelf.fence.spare_number(pool, unit.cell[0])
             else:
                 number = None

@@ -1,7 +1,9 @@
 """The head of a queue reserves the cells on which it can start soonest, one gang to a pool."""
 
 from collections import deque
+from collections.abc import Iterator
 
+from controlplane.cells.chain import Cell
 from controlplane.cells.pools import Pool
 from controlplane.draft import Draft
 from controlplane.events import CellsReserved
@@ -52,7 +54,7 @@ class Ahead:
             if self._hopeless.get(gang.id, 0) > draft.now_ms:
                 continue
             reservation = gang.reservation
-            if reservation is None or reservation.pool in self._fences or gang.id in self._doubtful:
+            if not self._still_holds(draft.state, gang):
                 reservation = self._reserve(draft, demand)
                 self._doubtful.discard(gang.id)
                 if reservation != gang.reservation:
@@ -61,6 +63,13 @@ class Ahead:
                 gpus = count_kept(draft.state, demand, reservation)
                 self._fences[reservation.pool] = Fence(gang.id, reservation, gpus)
         return self._fences
+
+    def _still_holds(self, state: State, gang: Gang) -> bool:
+        reservation = gang.reservation
+        if reservation is None or reservation.pool in self._fences or gang.id in self._doubtful:
+            return False
+        # If its cells are clear and it still waits, something else keeps it off them.
+        return not (reservation.cells and _preempts(gang)) or any(_awaited(state, reservation))
 
     def _reserve(self, draft: Draft, demand: Demand) -> Reservation | None:
         state = draft.state
@@ -75,7 +84,7 @@ class Ahead:
             return next(filter(None, counts), None)
         found = make_room(draft, demand, leaving, Terms(draft.now_ms), open_, fewest=False)
         if not isinstance(found, NoRoom):
-            return _reservation(found[1])
+            return _reservation(found[1], _is_choosy(demand, open_))
         if len(open_) == len(sources):
             self._hopeless[demand.gang.id] = draft.now_ms + _HOPELESS_FOR_MS
         return None
@@ -83,6 +92,19 @@ class Ahead:
 
 def _pools(source: Source) -> list[Pool]:
     return [supply for supply in source.values() if isinstance(supply, Pool)]
+
+
+def _preempts(head: Gang) -> bool:
+    return head.spec.may_preempt and not head.run
+
+
+def _is_choosy(demand: Demand, sources: list[Source]) -> bool:
+    """Whether it matters which hardware the cells are bound to."""
+    return (
+        any(need.shape.node_rules for need in demand.gpu_needs)
+        or any(pool.unowned.has_damage for source in sources for pool in _pools(source))
+        or any(map(demand.may_fit, sources))  # by count it has room, and yet it waits
+    )
 
 
 def declared_end_ms(gang: Gang, now_ms: int) -> int | None:
@@ -96,8 +118,7 @@ def declared_end_ms(gang: Gang, now_ms: int) -> int | None:
 def _gives_way_ms(state: State, gang: Gang, head: Gang, now_ms: int) -> int | None:
     """When the gang ends, or else can be preempted by the head, as far as is known."""
     end = declared_end_ms(gang, now_ms)
-    preempts = head.spec.may_preempt and not head.run
-    if not preempts or (exposed := exposed_from_ms(state, gang, head)) is None:
+    if not _preempts(head) or (exposed := exposed_from_ms(state, gang, head)) is None:
         return end
     return min(end or _NEVER, max(exposed, now_ms))
 
@@ -120,41 +141,52 @@ def _in_order_of_leaving(state: State, head: Gang, now_ms: int) -> list[Victim]:
     return victims
 
 
-def _reservation(placement: Placement) -> Reservation:
+def _reservation(placement: Placement, choosy: bool) -> Reservation:
     pool = next(pick.pool for pick in placement if pick.pool)
-    whole: dict[int, list[int]] = {}
+    whole: dict[int, dict[int, Cell]] = {}  # by tier and number
     parts: dict[tuple[int, int], dict[str, int]] = {}
     for pick in placement:
-        if pick.pool is pool and pick.unit and pick.unit.cell:
-            tier = pick.unit.cell[0]
+        if pick.pool is pool and pick.unit and (cell := pick.unit.cell):
             if pick.binds:
-                whole.setdefault(tier, []).append(pick.number)
-            masks = parts.setdefault((tier, pick.number), {})
+                whole.setdefault(cell[0], {})[pick.number] = cell
+            masks = parts.setdefault((cell[0], pick.number), {})
             masks[pick.machine.name] = masks.get(pick.machine.name, 0) | pick.mask
-    cells = []
-    for tier, numbers in whole.items():
-        for number in numbers:
+    cells, nodes = [], set[str]()
+    for tier, opened in whole.items():
+        for number in opened:
             del parts[tier, number]
-        # Cells that are unbound already are the first to keep.
-        best = dict.fromkeys([*pool.spare[tier][: len(numbers)], *numbers])
-        cells += [ReservedCell(tier, number) for number in list(best)[: len(numbers)]]
+        needed = opened.values() if choosy else ()
+        nodes |= {host.machine.name for cell in needed for host in pool.chain.hosts_in(cell)}
+        # It keeps the cells that stand on hardware which it needs, and then those that are unbound.
+        roots = filter(None, map(pool.chain.roots.get, needed))
+        standing = [root.number for root in roots if root.pool == pool.key]
+        best = dict.fromkeys([*standing, *pool.spare[tier][: len(opened)], *opened])
+        cells += [ReservedCell(tier, number) for number in list(best)[: len(opened)]]
     cells += [ReservedCell(*root, tuple(sorted(masks.items()))) for root, masks in parts.items()]
-    return Reservation(pool.key, tuple(sorted(cells, key=lambda cell: (cell.tier, cell.number))))
+    cells.sort(key=lambda cell: (cell.tier, cell.number))
+    return Reservation(pool.key, tuple(cells), nodes=tuple(sorted(nodes)))
+
+
+def _awaited(state: State, reservation: Reservation) -> Iterator[Gang]:
+    """The gangs that stand on reserved cells, and would not give way to any claim."""
+    yield from still_awaited(state, reservation)
+    pool, fence = state.cells.pools[reservation.pool], Fence(reservation=reservation)
+    for root in filter(None, map(pool.roots.get, fence.parts)):
+        for host in pool.chain.hosts_in(root.cell):
+            reserved = fence.mask(root, host.machine.name) & pool.chain.span(root.cell)
+            for slot in host.machine.slots.values():
+                gang = state.gangs[slot.gang]
+                stays = not (slot.borrowed or slot.extra or (gang.run and gang.run.yields))
+                if stays and host.mask_of(slot.gpus) & reserved:
+                    yield gang
 
 
 def reserved_until_ms(state: State, fences: Fences, now_ms: int) -> int:
     """No holder of these is expected to start sooner. A gang that ends by then delays nobody."""
     starts = []
-    for key, fence in fences.items():
-        pool, head = state.cells.pools[key], state.gangs[fence.holder]
-        awaited = list(still_awaited(state, head.reservation)) if head.reservation else []
-        for root in filter(None, map(pool.roots.get, fence.parts)):
-            for host in pool.chain.hosts_in(root.cell):
-                reserved = fence.mask(root, host.machine.name) & pool.chain.span(root.cell)
-                for slot in host.machine.slots.values():
-                    gang = state.gangs[slot.gang]
-                    stays = not (slot.borrowed or slot.extra or (gang.run and gang.run.yields))
-                    if stays and host.mask_of(slot.gpus) & reserved:
-                        awaited.append(gang)
-        starts.append(max((_gives_way_ms(state, g, head, now_ms) or 0 for g in awaited), default=0))
+    for fence in fences.values():
+        head = state.gangs[fence.holder]
+        assert head.reservation
+        ends = (_gives_way_ms(state, g, head, now_ms) for g in _awaited(state, head.reservation))
+        starts.append(max(filter(None, ends), default=0))
     return min(starts, default=0)

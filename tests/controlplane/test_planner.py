@@ -5,6 +5,7 @@ import pytest
 from controlplane import events as e
 from controlplane import planner
 from controlplane.draft import Draft
+from controlplane.shapes import NodeRule, NodeTerm, PodShape, Requirement
 from tests.controlplane.clusters import cluster
 from tests.controlplane.driver import Driver, decisions, spec_of
 
@@ -53,3 +54,23 @@ def test_a_bug_that_one_gang_sets_off_does_not_stop_the_others(attempts):
     core.submit("cursed", "a", [8], job=True)
     assert decisions(core.submit("fine", "a", [8], job=True)) == ["place fine"]
     assert faults == ["cursed"]
+
+
+def test_a_head_with_a_selector_reserves_its_own_node_and_no_other():
+    core = Driver(cluster({"a": 2}))
+    core.set_node("r0-n0", labels={"disk": "fast"})
+    core.submit("running", "a", [1])
+    rule = NodeRule((NodeTerm((Requirement("disk", "Exists"),)),))
+    core.submit_spec(spec_of("head", "a", [8]), shape=PodShape(8, node_rules=(rule,)))
+    core.submit("later", "a", [1])
+    assert core.where("later") == ["r0-n1"]
+    assert decisions(core.finish("running")) == ["place head"]
+
+
+def test_a_head_that_cannot_use_its_reserved_cells_once_they_are_free_gives_them_up():
+    core = Driver(cluster({"a": 2}))
+    core.submit("running", "a", [8])
+    core.submit("head", "a", [8, 8], cpu=80)
+    assert decisions(core.submit("later", "a", [1])) == []
+    core.add_foreign("web", "r0-n1", shape=PodShape(requests=(("cpu", 40_000),)))
+    assert decisions(core.finish("running")) == ["place later"]

@@ -130,3 +130,24 @@
     - {do: submit lower vc=a pods=8 level=experiment}
     - {do: submit higher vc=a pods=8}
     - {do: wait 500, expect: [evict running, hold higher]}
+
+- name: the head reserves the healthy node, and not the cell that has none
+  cluster: {teams: {a: 2}}
+  steps:
+    - {do: node r0-n1 ready=false}
+    - {do: submit running vc=a pods=1, expect: [place running]}
+    - {do: submit head vc=a pods=8}
+    - {do: submit small vc=a pods=1, why: {small: [ReservedForEarlierJob]}}
+    - {do: finish running, expect: [place head]}
+
+- name: where healthy nodes are short, one that comes free is kept for the head
+  cluster: {teams: {a: 3}, nodes: 3}
+  steps:
+    - {do: node r0-n2 ready=false}
+    - {do: submit one vc=a pods=7, expect: [place one]}
+    - {do: submit two vc=a pods=7, expect: [place two]}
+    - {do: "submit head vc=a pods=8,8"}
+    - {do: submit small vc=a pods=1}
+    - {do: finish one}
+    - {do: restart}
+    - {do: finish two, expect: [place head]}
