@@ -1,8 +1,8 @@
 """Cellwright beside kube-scheduler on a real API server: python -m benchmarks.end_to_end
 
 Each contestant gets a new cluster and the same pods, each asking for its GPU in the way that
-its scheduler reads. kube-scheduler has no client rate limit, and
-Cellwright's Postgres waits for the disk at each commit. No kubelet runs.
+its scheduler reads. kube-scheduler has no client rate limit, and Cellwright's Postgres waits for
+the disk at each commit. No kubelet runs.
 """
 
 import asyncio
