@@ -62,6 +62,7 @@ def hold_slot(state, app, node, shape=None, borrowed=False):
     members = PodSet(app, 1, 1, shape or PodShape(), labels={"app": app})
     fold(state, e.GangArrived(0, app, GangSpec(app, "team", Group((members,)), "ns")))
     fold(state, e.GangPlaced(0, app, (Slot(app, 0, node, borrowed=borrowed),), borrowed))
+    return state.slots[app, app, 0, False]
 
 
 def allowed(state, who, peers=None):
