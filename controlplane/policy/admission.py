@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 from controlplane.cells.cluster import Cells
 from controlplane.config.model import Config
 from controlplane.fit.member import Member
+from controlplane.fit.node import node_misfit, room_misfit
 from controlplane.gangs import MAX_GANG_PODS, GangSpec, Group
 from controlplane.levels import LEVEL_WEIGHTS, Level
 from controlplane.placement.demand import (
@@ -26,6 +27,7 @@ from controlplane.shapes import NodeInfo, PodShape
 from controlplane.state import State
 
 _MOST_COUNTED = 32
+_MOST_SHAPES_JUDGED = 8  # each may cost a look at every node
 _MOST_VERDICTS = 4096
 _LARGEST_REMEMBERED = 16  # pods
 # For each config's cells: an empty, healthy copy, and what was found to fit there.
@@ -122,11 +124,26 @@ def _forbidden(state: State, spec: GangSpec) -> Wait | None:
 
 
 def pending_by_set(state: State, gang: Gang) -> dict[str, list[Pod]]:
-    """Pods that want a slot, gated or not, the oldest first."""
+    """Pods that want a slot, gated or not, in the order in which they get one."""
     found: dict[str, list[Pod]] = {}
     for pod in sorted(state.members[gang.id].pending.values(), key=lambda pod: pod.order):
         found.setdefault(pod.info.set_name, []).append(pod)
-    return found
+    return found if gang.spec.managed else {k: _hopeless_last(state, v) for k, v in found.items()}
+
+
+def _hopeless_last(state: State, pods: list[Pod]) -> list[Pod]:
+    """A pod that no node would take must not hold back a gang that can do without it."""
+    shapes = {pod.info.shape for pod in pods}
+    if not 1 < len(shapes) <= _MOST_SHAPES_JUDGED:
+        return pods
+    hopeless = {
+        shape: all(
+            node_misfit(shape, machine) or room_misfit(shape, machine, {}, {})
+            for machine in state.machines.values()
+        )
+        for shape in shapes
+    }
+    return sorted(pods, key=lambda pod: hopeless[pod.info.shape])
 
 
 def _minimum(state: State, gang: Gang) -> list[Member] | Wait:

@@ -39,6 +39,15 @@ def test_a_member_that_another_scheduler_bound_counts_towards_the_minimum(schedu
     assert scheduled.bound() == ["a0", "a1"]
 
 
+@pytest.mark.parametrize("fault", [{"gpus": 16}, {"gpus": 1, "nodeSelector": {"no": "node"}}])
+def test_a_member_that_fits_no_node_does_not_hold_back_a_group_that_can_spare_it(scheduled, fault):
+    scheduled.put(op.pod_group(VOLCANO, "a", 2))
+    odd = scheduled.put(member("a0", **fault))
+    scheduled.put_all(member(f"a{n}", 1) for n in (1, 2, 3))
+    assert scheduled.bound() == ["a1", "a2", "a3"]
+    assert scheduled.why(odd)
+
+
 def test_gates_are_blamed_though_the_gated_pods_volume_is_yet_to_be_made(scheduled):
     data = [{"name": "data", "persistentVolumeClaim": {"claimName": "later"}}]
     scheduled.put(op.pod_group(VOLCANO, "a", 2))
