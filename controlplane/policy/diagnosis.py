@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import islice
 
 from controlplane.cells.chain import Chain
 from controlplane.cells.pools import Pool, Supply
@@ -46,6 +47,8 @@ class Diagnosis:
             return Reason.NO_MATCHING_NODE
         if not isinstance(short.supply, Pool):
             return Reason.NO_IDLE_GPUS
+        if short.supply.gpu_count - short.lost < short.needed:
+            return Reason.BAD_HARDWARE
         within_reach = short.free + refusal.preemptible_gpus
         if within_reach + short.lost < short.needed:
             return Reason.GPUS_BUSY
@@ -100,7 +103,7 @@ class Diagnosis:
         free = "idle" if self._refusal.borrow else "free"
         if short.size == 1 or not short.free:
             return f"{owner} has {count_of(short.free, f'{free} GPU')}"
-        pods = short.supply.capacity(short.size)
+        pods = min(short.supply.capacity(short.size), short.free // short.size)
         whole = short.size == short.supply.chain.node_size
         room = f"{pods} {free}" if whole else f"room for {pods}"
         scattered = short.free - pods * short.size
@@ -138,20 +141,22 @@ def _closest(demand: Demand, sources: list[Source]) -> _Shortage | None:
     best = None
     for source in sources:
         shortages = [
-            _Shortage(
-                source,
-                supply,
-                max(sizes),
-                total_gpus(sizes),
-                supply.capacity(1),
-                supply.lost_gpus if isinstance(supply, Pool) else 0,
-            )
+            _Shortage(source, supply, max(sizes), total_gpus(sizes), *_free_and_lost(supply))
             for supply, sizes in demand.tally(source).items()
         ]
         worst = min(shortages, key=_margin, default=None)
         if worst and (best is None or _margin(worst) > _margin(best)):
             best = worst
     return best
+
+
+def _free_and_lost(supply: Supply) -> tuple[int, int]:
+    """A team's unbound cells count as damaged where no healthy ones are left to be had."""
+    if not isinstance(supply, Pool):
+        return supply.capacity(1), 0
+    spare = supply.spare.items() if supply.unowned.has_damage else ()
+    doomed = sum(o[0] for tier, n in spare for o in islice(supply.unowned.offers(tier), len(n)))
+    return supply.capacity(1) - doomed, supply.lost_gpus + doomed
 
 
 def _margin(shortage: _Shortage) -> tuple[bool, int]:
