@@ -25,6 +25,7 @@ Ways = Iterator[None]
 
 _SPARE_STEPS = 4000  # beyond a few for each pod and node
 _SPARE_CHOICES = 64  # places that the thorough search compares, beyond one for each pod
+_NEARBY_UNITS = 16  # likewise, those that are tried in order to spare a borrower
 
 
 class _OutOfSteps(Exception):
@@ -42,6 +43,7 @@ class Search:
                 supply,
                 terms.fences.get(supply.key, NO_FENCE) if isinstance(supply, Pool) else NO_FENCE,
                 terms.now_ms,
+                weighs_harm=not terms.spares,
             )
             for cell_type, supply in source.items()
         }
@@ -179,7 +181,7 @@ class Search:
         else:
             units = shelf.units(size)
         if self._terms.spares:  # a preference is not worth a walk through the cluster
-            units = islice(units, len(self._demand.members) + _SPARE_CHOICES)
+            units = islice(units, len(self._demand.members) + _NEARBY_UNITS)
         return filter(self._only, units) if self._only else units
 
     def _machines(self, scope: Scope) -> Iterator[Machine]:

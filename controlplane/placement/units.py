@@ -19,8 +19,10 @@ _LENT_CELLS_COMPARED = 64
 
 
 class Shelf:
-    def __init__(self, state: State, supply: Supply, fence: Fence, now_ms: int) -> None:
-        self._state, self._now_ms = state, now_ms
+    def __init__(
+        self, state: State, supply: Supply, fence: Fence, now_ms: int, weighs_harm: bool = True
+    ) -> None:
+        self._state, self._now_ms, self._weighs_harm = state, now_ms, weighs_harm
         self.supply, self.chain, self.fence = supply, supply.chain, fence
         self.pool = supply if isinstance(supply, Pool) else None
 
@@ -71,7 +73,7 @@ class Shelf:
             return (lost, harmful, must_evict, cost)
 
         for offer in offers:
-            if offer[2]:
+            if offer[2] and self._weighs_harm:
                 yield from sorted([offer, *islice(offers, _LENT_CELLS_COMPARED - 1)], key=harm)
             else:
                 yield offer
