@@ -1,10 +1,10 @@
 """What each GPU is doing, run-length coded. It names teams, and no gang or user."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import StrEnum
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from controlplane.cells.chain import Chain, Host
 from controlplane.config.addresses import ChainAddresses
@@ -17,6 +17,8 @@ from controlplane.views.survey import leaf_of
 
 STEP_RECORDS = 256
 STEP_GPUS = 2_048
+
+T = TypeVar("T")
 
 
 class Use(StrEnum):
@@ -84,28 +86,15 @@ class GpuMap:
 
     def paint(self) -> Iterator[None]:
         """The state may change between steps. Later layers cover earlier ones."""
-        for step, _ in enumerate(self._paint_layers()):
-            if not step % STEP_RECORDS:
-                yield
+        yield from _in_steps(self._reserved, self._paint_reserved)
+        yield from _in_steps(self._slots, self._paint_standby)
+        yield from _in_steps(self._nodes.values(), self._paint_claimed)
+        yield from _in_steps(self._pods, self._paint_pod)
+        yield from _in_steps(self._slots, self._paint_slot)
+        yield from _in_steps(self._pods, self._paint_unnamed_gpus)
+        yield from _in_steps(self._bad, self._paint_bad)
         for chain in self._chains:
             yield from self._encode(chain)
-
-    def _paint_layers(self) -> Iterator[None]:
-        for host, mask, team in self._reserved:
-            yield self._mark(host.machine.name, host.gpus_in(mask), (Use.RESERVED, team))
-        for slot in self._slots:
-            yield self._paint_slot(slot) if slot.standby else None
-        for info in self._nodes.values():
-            yield self._mark(info.name, info.claimed_gpus, (Use.OTHER, ""))
-        for pod in self._pods:
-            team = self._gangs[pod.gang].spec.team if pod.gang else ""
-            yield self._mark(pod.node, pod.gpus, (Use.OTHER, team))
-        for slot in self._slots:
-            yield None if slot.standby else self._paint_slot(slot)
-        for pod in self._pods:
-            yield None if pod.gpus else self._paint_unnamed_gpus(pod)
-        for host, mask in self._bad:
-            yield self._paint_bad(host, mask)
 
     def _mark(self, node: str, gpus: tuple[int, ...], tenant: Tenant) -> None:
         for host in self._cells.hosts.get(node, ()) if gpus else ():
@@ -114,16 +103,32 @@ class GpuMap:
                 if gpu in host.bits:
                     tenants[leaf_of(host, gpu)] = tenant
 
+    def _paint_reserved(self, reserved: tuple[Host, int, str]) -> None:
+        host, mask, team = reserved
+        self._mark(host.machine.name, host.gpus_in(mask), (Use.RESERVED, team))
+
+    def _paint_standby(self, slot: Slot) -> None:
+        if slot.standby:
+            self._mark(slot.node, slot.gpus, (Use.RESERVED, self._gangs[slot.gang].spec.team))
+
+    def _paint_claimed(self, info: NodeInfo) -> None:
+        self._mark(info.name, info.claimed_gpus, (Use.OTHER, ""))
+
+    def _paint_pod(self, pod: Pod) -> None:
+        team = self._gangs[pod.gang].spec.team if pod.gang else ""
+        self._mark(pod.node, pod.gpus, (Use.OTHER, team))
+
     def _paint_slot(self, slot: Slot) -> None:
+        if slot.standby:
+            return
         gang = self._gangs[slot.gang]
         use = Use.BORROWED if slot.borrowed else Use.USED
-        if slot.standby or slot.blockers or not is_started(gang):
-            use = Use.RESERVED
-        self._mark(slot.node, slot.gpus, (use, gang.spec.team))
+        waits = slot.blockers or not is_started(gang)
+        self._mark(slot.node, slot.gpus, (Use.RESERVED if waits else use, gang.spec.team))
 
     def _paint_unnamed_gpus(self, pod: Pod) -> None:
         """The device plugin does not say which GPUs it gave, so the last free ones stand in."""
-        if count := dict(pod.info.shape.requests).get(GPU_RESOURCE):
+        if not pod.gpus and (count := dict(pod.info.shape.requests).get(GPU_RESOURCE)):
             free = tuple(
                 gpu
                 for host in self._cells.hosts.get(pod.node, ())
@@ -132,7 +137,8 @@ class GpuMap:
             )
             self._mark(pod.node, free[-count:], (Use.OTHER, ""))
 
-    def _paint_bad(self, host: Host, mask: int) -> None:
+    def _paint_bad(self, bad: tuple[Host, int]) -> None:
+        host, mask = bad
         name, tenants = host.machine.name, self._tenants[host.chain]
         self.bad_nodes[name] = _trouble(self._nodes.get(name))
         for gpu in host.gpus_in(mask):
@@ -153,6 +159,13 @@ class GpuMap:
                 look, length = Look(*tenant, owner), len(list(run))
                 self.runs += (self.looks.setdefault(look, len(self.looks)), length)
                 counts[look] += length
+            yield
+
+
+def _in_steps(records: Iterable[T], paint: Callable[[T], None]) -> Iterator[None]:
+    for step, record in enumerate(records):
+        paint(record)
+        if not step % STEP_RECORDS:
             yield
 
 

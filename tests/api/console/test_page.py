@@ -12,7 +12,8 @@ from tests.support.waiting import eventually
 MARKUP = "<img src=x onerror=alert(1)><b>&amp;"
 FIRST_TEAM, BAD, DARK_CARD = [0x4F, 0x74, 0xF0], [0xCC, 0x29, 0x36], [0x15, 0x1A, 0x24]
 
-COUNT_PIXELS = """(canvas, colour) => {
+COUNT_PIXELS = """async (canvas, colour) => {
+  await new Promise(requestAnimationFrame);
   const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
   let count = 0;
   for (let n = 0; n < data.length; n += 4) count += colour.every((part, c) => data[n + c] === part);

@@ -22,7 +22,8 @@ export function draw(_, { cluster, at, notes, redraw }) {
   async function submit(event) {
     event.preventDefault();
     if (notes.isBusy) return;
-    const body = jobRequest(event.target);
+    const form = event.target;
+    const body = jobRequest(form);
     // The key stands until a field changes, so trying again after a lost answer makes no second job.
     remember({ isBusy: true, failure: null, dryRun: null, key: notes.key ?? randomKey() });
     try {
@@ -37,6 +38,7 @@ export function draw(_, { cluster, at, notes, redraw }) {
       notes.failure = error;
     }
     remember({ isBusy: false });
+    form.nextElementSibling?.scrollIntoView({ block: "nearest" });
   }
 
   // The dry run comes first, so that Enter in a field starts nothing.
