@@ -18,7 +18,10 @@ from workers.kube.protocol import Kube
 from workers.watchers.cluster import Watchers
 
 # Effectors of things other than a pod's binding, eviction and condition.
-EFFECTORS: tuple[Callable[[Context, Turns, Notices], Effector], ...] = (JobEffector, PodGroupStatuses,)
+EFFECTORS: tuple[Callable[[Context, Turns, Notices], Effector], ...] = (
+    JobEffector,
+    PodGroupStatuses,
+)
 
 
 class Effectors:
