@@ -70,7 +70,7 @@ class Planner:
         return self._agenda.next_timer_ms
 
     def extend_holds(self, now_ms: int) -> None:
-        """Count every hold from now: Kubernetes was out of reach, so nobody is late yet."""
+        """Count every hold from now: effects could not get through, so nobody is late yet."""
         self._holds_from_ms = max(self._holds_from_ms, now_ms)
 
     def decide(self, draft: Draft) -> bool:

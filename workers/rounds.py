@@ -13,6 +13,7 @@ from controlplane.planner import Planner
 from controlplane.state import State
 from controlplane.store.model import Reply, Request, Verdict
 from workers.desk import check_storable
+from workers.effectors.pacing import Turns
 from workers.watchers.cluster import Watchers
 
 log = logging.getLogger(__name__)
@@ -48,10 +49,13 @@ class _StorableDraft(Draft):
 
 
 class Rounds:
-    def __init__(self, state: State, watchers: Watchers, handlers: Mapping[str, Handler]) -> None:
+    def __init__(
+        self, state: State, watchers: Watchers, handlers: Mapping[str, Handler], turns: Turns
+    ) -> None:
         self._state = state
         self._watchers = watchers
         self._handlers = handlers
+        self._turns = turns
         self._planner: Planner | None = None  # made once there is a whole cluster to look at
         self._paused_until_ms = 0
 
@@ -95,7 +99,7 @@ class Rounds:
         if draft.now_ms < self._paused_until_ms:
             return False
         self._planner = self._planner or Planner(_report_fault)
-        if not self._watchers.reachable:
+        if not self._watchers.reachable or self._turns.backlogged:
             self._planner.extend_holds(draft.now_ms)
         try:
             with draft.attempt():

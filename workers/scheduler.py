@@ -226,7 +226,7 @@ class Scheduler:
             self.watchers,
             self._desk,
             self.config_loader,
-            Rounds(self.state, self.watchers, self._handlers),
+            Rounds(self.state, self.watchers, self._handlers, effectors.turns),
             self._exporter.activity,
         )
         self._desk.open(allocator.wake)

@@ -55,9 +55,10 @@ def _completer(words: Callable[["Api"], list[str]]) -> Callable[..., list[Comple
     def complete(ctx: click.Context, _: click.Parameter, start: str) -> list[CompletionItem]:
         from cellwright.client.api import Api
 
-        options = {name: ctx.params[name] for name in _CONNECTION if ctx.params.get(name)}
+        options: dict[str, Any] = {"server": DEFAULT_SERVER}
+        options |= {name: ctx.params[name] for name in _CONNECTION if ctx.params.get(name)}
         try:
-            api = Api(**{"server": DEFAULT_SERVER} | options)
+            api = Api(**options)
             api.patience_seconds = 0
             found = words(api)
         except click.ClickException:

@@ -29,6 +29,11 @@ class Turns:
         self._by_gang: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         self._last_taken = float("-inf")
 
+    @property
+    def backlogged(self) -> bool:
+        """So many pods await a turn that one may be late though nobody has refused it."""
+        return self._all.locked()
+
     @asynccontextmanager
     async def take(self, gang: str) -> AsyncIterator[None]:
         loop = asyncio.get_running_loop()

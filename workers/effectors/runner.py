@@ -38,7 +38,7 @@ class Effectors:
         first_steps: Sequence[BindStep] = (),
     ) -> None:
         context = Context(kube, watchers, state, holds_lease, identity, now_ms)
-        turns = Turns()
+        self.turns = turns = Turns()
         self._state = state
         self._notices = notices = Notices(context, turns)
         claims = Claims(context, turns)
