@@ -104,7 +104,7 @@ def test_optional_columns():
         (f"{HEADER}\nj,a,03/04/2026,1,1", "line 2: .* may mean 2026-03-04 or 2026-04-03"),
         (f"{HEADER}\nj,a,0,1.250,1".replace(",", ";"), "line 2: .* decimal mark or a thousands"),
         (f"{HEADER},level\nj,a,0,1,1,urgent", "line 2: level 'urgent' is not experiment"),
-        (gzip.compress(CLEAN.encode())[:-12], "the compression is damaged"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "the compression is damaged"),
         (zipped(mimetype="", content=""), "save the sheet as CSV"),
     ],
 )
