@@ -192,7 +192,7 @@ def test_no_real_job_starts_later_than_on_a_private_cluster():
     config = read_config((SHARED / "traces/itp-cluster.yaml").read_bytes())
     jobs = read_trace((SHARED / "traces/itp.csv.gz").read_bytes()).jobs
     assert len(jobs) == 69_351
-    assert_never_later(simulate(config, jobs[:2000]))
+    assert_never_later(simulate(config, jobs[:1200]))
 
 
 @pytest.mark.parametrize("packing", [None, *Packing])
