@@ -21,7 +21,7 @@ dev: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	@$(BIN)/python -m scripts.install_browser || echo "The console's tests will fail." >&2
 	@$(BIN)/python -m compileall -q api cellwright controlplane migrations workers
-	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -34,6 +34,17 @@ class Kube(KubeClient):
     def kubeconfig(self):
         return self.cluster.kubeconfig
 
+    async def create(self, manifest):
+        """Admission reads PriorityClasses from a cache, which may not have a new one yet."""
+        for _ in range(100):
+            try:
+                return await super().create(manifest)
+            except KubeError as error:
+                if "no PriorityClass with name" not in str(error):
+                    raise
+            await asyncio.sleep(0.1)
+        return await super().create(manifest)
+
     async def list(self, kind, namespace=None, **query):
         path = (await self.resource(kind)).path(namespace)
         return (await self.request("GET", path, **query))["items"]
