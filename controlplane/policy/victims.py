@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from controlplane.cells.nodes import is_draining
 from controlplane.cells.pools import Pool, Unit
 from controlplane.draft import Draft
 from controlplane.effects import is_started
@@ -191,8 +192,8 @@ def _in_their_stead(
                     holds.take(victim.gang.spec, victim.slots)  # so that its cells stay bound
             displace(draft, victims, "")
             for gang_id in dict.fromkeys(victim.gang.id for victim in victims):
-                for uid in list(state.members[gang_id].leaving):
-                    draft.emit(PodGone(draft.now_ms, uid, gang_id))
+                for pod in list(filter(is_draining, state.members[gang_id].leaving.values())):
+                    draft.emit(PodGone(draft.now_ms, pod.info.uid, gang_id))
             staying = place()
         finally:
             holds.release()

@@ -144,3 +144,11 @@
     - {do: submit equal vc=a pods=8 cell=A100 priority=5, expect: [place equal]}
     - {do: submit low vc=a pods=4 cell=V100, expect: [place low]}
     - {do: submit high vc=a pods=4 cell=A100 priority=5, why: {high: [NotEnoughGpus]}}
+
+- name: the GPUs of a victim that never stopped are not given out with its next victim's
+  cluster: {teams: {a: 1}, nodes: 1}
+  steps:
+    - {do: "submit elastic vc=a pods=2 most=4 only=0,1,2,3", expect: [place elastic, grant elastic, grant elastic, grant elastic]}
+    - {do: submit rigid vc=a pods=2, expect: [shrink elastic, hold rigid], gpus: {rigid: [6, 7]}}
+    - {do: wait 90, expect: [release rigid]}
+    - {do: submit quad vc=a pods=4 priority=1, expect: [shrink elastic, shrink elastic, hold quad], gpus: {quad: [2, 3, 4, 5]}}
