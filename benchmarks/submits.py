@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiohttp
 import click
@@ -20,21 +20,20 @@ import yaml
 
 from benchmarks.harness import format_spread, machine, markdown_table, ratio, repeat_option, spread
 from cellwright.commands.common import json_option, print_json
-from cellwright.dev.client import KubeClient
+from cellwright.dev.client import CONNECTIONS, KubeClient
 from cellwright.dev.cluster import Cluster, local_cluster
 from cellwright.dev.postgres import local_postgres
 from cellwright.dev.workspace import HOST, Workspace
 from tests.support.jobs import job
 from tests.support.objects import pod, rack_config
 
-CLIENTS = 16
 SHORT_QUEUE = 100
 SAMPLES = 50
 READY_SECONDS = 120
 
 FIGURES = {
-    "submitsPerSecond": f"Jobs submitted a second, {CLIENTS} clients",
-    "podsPerSecond": f"Pods created a second, {CLIENTS} clients",
+    "submitsPerSecond": "Jobs submitted a second",
+    "podsPerSecond": "Pods created a second",
     "submitMsShort": "One submit (ms), short queue",
     "submitMsLong": "One submit (ms), long queue",
     "pageMsShort": "A page of 100 jobs (ms), short queue",
@@ -49,7 +48,13 @@ RATIOS = {
 Call = Callable[[], Awaitable[object]]
 
 
-async def per_second(call: Call, times: int) -> float:
+class Load(NamedTuple):
+    burst: int
+    queued: int
+    clients: int
+
+
+async def per_second(call: Call, times: int, clients: int) -> float:
     turns = iter(range(times))
 
     async def client() -> None:
@@ -57,7 +62,7 @@ async def per_second(call: Call, times: int) -> float:
             await call()
 
     began = time.perf_counter()
-    await asyncio.gather(*(client() for _ in range(CLIENTS)))
+    await asyncio.gather(*(client() for _ in range(clients)))
     return times / (time.perf_counter() - began)
 
 
@@ -96,34 +101,34 @@ class Api:
             assert len((await answer.json())["items"]) == SHORT_QUEUE
 
 
-async def measure(cluster: Cluster, url: str, burst: int, queued: int) -> dict[str, float]:
+async def measure(cluster: Cluster, url: str, load: Load) -> dict[str, float]:
     headers = {"Authorization": f"Bearer {cluster.token}"}
     async with aiohttp.ClientSession(url, headers=headers, raise_for_status=True) as session:
         api = Api(session)
         await api.ready()
-        await per_second(api.submit, SHORT_QUEUE)
+        await per_second(api.submit, SHORT_QUEUE, load.clients)
         figures = {"pageMsShort": await median_ms(api.page)}
         figures["submitMsShort"] = await median_ms(api.submit)
-        figures["submitsPerSecond"] = await per_second(api.submit, burst)
-        await per_second(api.submit, max(0, queued - api.submitted))
+        figures["submitsPerSecond"] = await per_second(api.submit, load.burst, load.clients)
+        await per_second(api.submit, max(0, load.queued - api.submitted), load.clients)
         figures["pageMsLong"] = await median_ms(api.page)
         figures["submitMsLong"] = await median_ms(api.submit)
         return figures
 
 
-async def pods_per_second(cluster: Cluster, burst: int) -> float:
+async def pods_per_second(cluster: Cluster, load: Load) -> float:
     async with KubeClient(cluster) as kube:
         numbers = itertools.count()
 
         async def create() -> None:
             await kube.create(pod(f"pod{next(numbers)}", 8))
 
-        await per_second(create, SHORT_QUEUE)
-        return await per_second(create, burst)
+        await per_second(create, SHORT_QUEUE, load.clients)
+        return await per_second(create, load.burst, load.clients)
 
 
-def run_once(burst: int, queued: int) -> dict[str, float]:
-    with local_cluster() as cluster:
+def run_once(load: Load) -> dict[str, float]:
+    with local_cluster(durable=True) as cluster:
         with local_postgres(durable=True) as postgres, Workspace() as workspace:
             (workspace.path / "config.yaml").write_text(yaml.safe_dump(rack_config({"a": 2})))
             address = f"{HOST}:{workspace.free_port()}"
@@ -134,9 +139,9 @@ def run_once(burst: int, queued: int) -> dict[str, float]:
                 f"--listen={address}",
             ]
             workspace.start("cellwright", [sys.executable, "-m", "cellwright", "serve", *flags])
-            figures = uvloop.run(measure(cluster, f"http://{address}", burst, queued))
+            figures = uvloop.run(measure(cluster, f"http://{address}", load))
         # Cellwright has stopped, so the API server has no watch of ours to feed.
-        return figures | {"podsPerSecond": uvloop.run(pods_per_second(cluster, burst))}
+        return figures | {"podsPerSecond": uvloop.run(pods_per_second(cluster, load))}
 
 
 def summarize(runs: list[dict[str, float]], queued: int) -> dict[str, Any]:
@@ -153,16 +158,18 @@ def summarize(runs: list[dict[str, float]], queued: int) -> dict[str, Any]:
 @click.command(help=__doc__)
 @click.option("--burst", type=click.IntRange(1), default=3_000, help="Submits, and pods, to time.")
 @click.option("--queued", type=click.IntRange(1), default=100_000, help="The long queue.")
+@click.option("--clients", type=click.IntRange(1, CONNECTIONS), default=CONNECTIONS)
 @repeat_option
 @json_option
-def main(burst: int, queued: int, repeat: int, as_json: bool) -> None:
-    result = summarize([run_once(burst, queued) for _ in range(repeat)], queued)
+def main(burst: int, queued: int, clients: int, repeat: int, as_json: bool) -> None:
+    result = summarize([run_once(Load(burst, queued, clients)) for _ in range(repeat)], queued)
     if as_json:
         print_json(result)
         return
     rows = [(words, format_spread(result["figures"][key])) for key, words in FIGURES.items()]
     rows += [(words, format_spread(result["ratios"][key])) for key, (*_, words) in RATIOS.items()]
-    click.echo(f"Queues of {SHORT_QUEUE} and {queued:,}; median of {repeat}; {machine()}\n")
+    click.echo(f"Queues of {SHORT_QUEUE} and {queued:,}; {clients} clients; median of {repeat}")
+    click.echo(f"{machine()}\n")
     click.echo(markdown_table(("Measure", "Result"), rows))
 
 

@@ -36,8 +36,14 @@ CONTROLLERS = (
 
 
 class Cluster:
-    def __init__(self, workspace: Workspace, api_flags: Mapping[str, object] | None = None) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        api_flags: Mapping[str, object] | None = None,
+        durable: bool = False,
+    ) -> None:
         self._workspace = workspace
+        self._durable = durable
         self._api_flags = api_flags or {}
         self._folder = workspace.path
         self.port = workspace.free_port()
@@ -144,7 +150,7 @@ class Cluster:
                 "listen-peer-urls": peers,
                 "initial-advertise-peer-urls": peers,
                 "initial-cluster": f"default={peers}",
-                "unsafe-no-fsync": "true",
+                "unsafe-no-fsync": str(not self._durable).lower(),
             },
         )
         etcd.wait_until(
@@ -178,6 +184,6 @@ class Cluster:
 
 
 @contextmanager
-def local_cluster() -> Iterator[Cluster]:
+def local_cluster(durable: bool = False) -> Iterator[Cluster]:
     with Workspace() as workspace:
-        yield Cluster(workspace)
+        yield Cluster(workspace, durable=durable)

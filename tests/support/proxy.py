@@ -87,7 +87,7 @@ class Proxy:
                 await self._flowing.wait()
                 if answers and self._dropping_answers:
                     self.dropped_bytes += len(data)
-                else:
+                elif not writer.is_closing():
                     writer.write(data)
                     await writer.drain()
         await self._flowing.wait()
