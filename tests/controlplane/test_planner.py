@@ -74,3 +74,19 @@ def test_a_head_that_cannot_use_its_reserved_cells_once_they_are_free_gives_them
     assert decisions(core.submit("later", "a", [1])) == []
     core.add_foreign("web", "r0-n1", shape=PodShape(requests=(("cpu", 40_000),)))
     assert decisions(core.finish("running")) == ["place later"]
+
+
+@pytest.mark.parametrize("opportunistic", [False, True])
+def test_sixteen_equals_take_turns_on_eight_gpus_and_nobody_is_evicted(opportunistic):
+    core = Driver(cluster({"a": 1, "b": 0}, nodes=1, fairShare=True))
+    left = [f"j{n}" for n in range(16)]
+    for n, name in enumerate(left):
+        team = "ab"[n % 2] if opportunistic else "a"
+        core.submit(name, team, [1], opportunistic=opportunistic, user=f"user{n % 3}")
+    while left:
+        core.wait(100_000)
+        running = [name for name in left if core.runs(name)]
+        assert len(running) == min(8, len(left))
+        left.remove(running[0])
+        core.finish(running[0])
+    assert not [said for said in decisions(core.log) if said.startswith("evict")]
