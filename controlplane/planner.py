@@ -28,6 +28,7 @@ from controlplane.policy.start import (
     start_in_own_cells,
     start_on_loan,
 )
+from controlplane.policy.victims import preemptible
 from controlplane.reasons import Reason, Wait
 from controlplane.records import Gang
 from controlplane.rosters import queue_key
@@ -179,6 +180,8 @@ class Planner:
         if unseated and unseated.reason is not Reason.NO_SLOT:
             agenda.short_handed.setdefault(team, {})[gang_id] = None
             agenda.watch(team, Need.ROOM)
+            unprotected_ms = preemptible(state, state.gangs[gang_id], draft.now_ms)[1]
+            agenda.set_timer(("team", team), unprotected_ms, sooner_only=True)
         if gang_id in state.rosters[team].elastic:
             agenda.teams[team] = None
         return deadline
@@ -347,8 +350,12 @@ def _turn(draft: Draft, lane: Lane) -> Turn:
     return turn(lane.keys[0], virtual_runtime(draft.state, lane.team, lane.user, draft.now_ms))
 
 
+def _minds_other_pods(refusal: Refusal) -> bool:
+    return any(misfit.between_pods for misfit in refusal.room.misfits.values())
+
+
 def _need(refusal: Refusal) -> Need:
-    if any(misfit.between_pods for misfit in refusal.room.misfits.values()):
+    if refusal.reserved_hardware or _minds_other_pods(refusal):
         return Need.ANYTHING
     outside = refusal.borrow or (refusal.room.searched and not refusal.reserved_for)
     return Need.ROOM if outside or refusal.room.misfits else Need.NOTHING_ELSE
@@ -356,7 +363,7 @@ def _need(refusal: Refusal) -> Need:
 
 def _could_pass(gang: Gang, refusal: Refusal, now_ms: int) -> bool:
     """Whether a gang might start where one that asks for the same could not."""
-    return ends_in_time(gang, refusal, now_ms) or _need(refusal) is Need.ANYTHING
+    return ends_in_time(gang, refusal, now_ms) or _minds_other_pods(refusal)
 
 
 def _say(draft: Draft, gang_id: str, wait: Wait | None, reword: bool = False) -> None:

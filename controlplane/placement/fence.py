@@ -15,11 +15,11 @@ class Fence:
         self.gpus = gpus  # under quotas, a count is reserved in place of cells
         cells = reservation.cells if reservation else ()
         self.parts = {(cell.tier, cell.number): dict(cell.parts) for cell in cells}
-        self._nodes = frozenset(reservation.nodes if reservation else ())
+        self.nodes = frozenset(reservation.nodes if reservation else ())
 
     def keeps(self, chain: Chain, cell: Cell) -> bool:
         """Whether an unbound cell lies on hardware that the holder needs."""
-        nodes = self._nodes
+        nodes = self.nodes
         return bool(nodes) and any(host.machine.name in nodes for host in chain.hosts_in(cell))
 
     def mask(self, root: Root, node: str) -> int:

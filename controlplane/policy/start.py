@@ -28,9 +28,14 @@ class Refusal:
     borrow: bool = False
     limit: str = ""  # the user's limit that stops it
     reserved_for: str = ""  # it would fit, but on cells reserved for this gang
+    reserved_hardware: bool = False  # the reservation counts on nodes that any team could take
     reserved_until_ms: int = 0
     preemptible_gpus: int = 0
     retry_ms: int | None = None  # when a possible victim loses its protection
+
+    def blame(self, fences: Fences) -> None:
+        self.reserved_for = next(iter(fences.values())).holder
+        self.reserved_hardware = any(fence.nodes for fence in fences.values())
 
 
 @dataclass(slots=True)
@@ -108,7 +113,8 @@ def _choose(draft: Draft, gang: Gang, demand: Demand, ahead: Ahead) -> _Choice |
     found = find_place(state, demand, terms, sources) if fences else anywhere
     if not isinstance(found, NoRoom):
         return _Choice(spare_borrowers(state, demand, terms, sources, found), fences=fences)
-    refusal = Refusal(found, reserved_for=next(iter(fences.values())).holder)
+    refusal = Refusal(found)
+    refusal.blame(fences)
     if policy.backfill:
         refusal.reserved_until_ms = reserved_until_ms(state, fences, now)
         if ends_in_time(gang, refusal, now):
@@ -133,7 +139,7 @@ def _preempt(
         if room.searched:  # the victims would make room enough, so something else is in the way
             refusal.room = room
     elif fences := _fences(draft, ahead, sources):
-        refusal.reserved_for = next(iter(fences.values())).holder
+        refusal.blame(fences)
         room = make_room(draft, demand, candidates, Terms(now, fences=fences), sources)
     return None if isinstance(room, NoRoom) else _Choice(room[1], room[0])
 

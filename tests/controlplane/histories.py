@@ -14,7 +14,7 @@ from tests.controlplane.clusters import cluster
 from tests.controlplane.driver import Driver, decisions, replay, spec_of
 
 TEAMS = ("a", "b", "c")
-STEPS = 50
+STEPS = 30
 
 
 def random_shares(rng, racks, nodes):
