@@ -88,6 +88,8 @@ class Unowned:
         Healthy comes first. Then come those that spare a healthy larger cell which its owner may
         need, idle ones, those in a damaged parent, and those that split the least.
         """
+        if tier not in self._cells:  # only pinned cells are of this tier
+            return iter(())
         slack = self.slack
         return heapq.merge(
             *(

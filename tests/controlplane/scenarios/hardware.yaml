@@ -84,3 +84,10 @@
     - {do: wait 600}
     - {do: restart}
     - {do: drain, why: {ring: [Running, 16 GPUs]}}
+
+- name: a gang that waits for its pinned cell is told why while another node is down
+  cluster: {teams: {a: {QUAD: 1}}, pinned: {r0-n0: a}}
+  steps:
+    - {do: node r0-n1 ready=false}
+    - {do: submit first vc=a pods=8 pinned=r0-n0, expect: [place first]}
+    - {do: submit second vc=a pods=8 pinned=r0-n0, why: {second: [NotEnoughGpus]}}
