@@ -114,10 +114,6 @@ async def require(request: web.Request, *accesses: Access) -> None:
             raise Problem(403, f"{user} may not {access.verb} {what} in {where}.")
 
 
-async def require_cluster_reader(request: web.Request) -> None:
-    await require(request, Access("list", "pods"))
-
-
 async def require_submitter(request: web.Request, namespace: str, team: str, level: str) -> None:
     await require(
         request,

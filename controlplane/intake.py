@@ -40,14 +40,6 @@ def observe_namespace(draft: Draft, name: str, labels: dict[str, str] | None) ->
         draft.emit(e.NamespaceChanged(draft.now_ms, name, labels))
 
 
-def observe_gang(draft: Draft, spec: GangSpec) -> None:
-    """A workload changed. Its gang follows, if it has one."""
-    for gang_id in sorted(draft.state.named.get(spec.name, ())):
-        known = draft.state.gangs[gang_id].spec
-        if known.revisable and known.generation == spec.generation:
-            revise_gang(draft, gang_id, spec)
-
-
 def revise_gang(draft: Draft, gang_id: str, spec: GangSpec, first_pod: str = "") -> None:
     gang = draft.state.gangs[gang_id]
     old = gang.spec
