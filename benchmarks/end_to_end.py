@@ -54,6 +54,12 @@ class Load(NamedTuple):
     single_pods: int
 
 
+def racks_for(nodes: int, pods: int) -> int:
+    if pods > nodes * GPUS_PER_NODE:
+        raise click.UsageError(f"{nodes} nodes hold only {nodes * GPUS_PER_NODE} one-GPU pods.")
+    return math.ceil(nodes / NODES_PER_RACK)
+
+
 class Contestant(NamedTuple):
     scheduler_name: str
     service: Service
@@ -259,9 +265,7 @@ def main(
     nodes: int, pods: int, gang_size: int, single_pods: int, repeat: int, as_json: bool
 ) -> None:
     """Measure Cellwright beside kube-scheduler, from creating pods to seeing them bound."""
-    if pods > nodes * GPUS_PER_NODE:
-        raise click.UsageError(f"{nodes} nodes hold only {nodes * GPUS_PER_NODE} one-GPU pods.")
-    report = run(Load(math.ceil(nodes / NODES_PER_RACK), pods, gang_size, single_pods), repeat)
+    report = run(Load(racks_for(nodes, pods), pods, gang_size, single_pods), repeat)
     if as_json:
         print_json(report)
     else:

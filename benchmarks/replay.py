@@ -6,7 +6,6 @@ first event, read from Postgres and checked against the hash chain, with no snap
 
 import asyncio
 import gc
-import math
 import time
 from contextlib import ExitStack
 from typing import Any
@@ -15,11 +14,11 @@ import click
 import uvloop
 
 from benchmarks.end_to_end import (
-    GPUS_PER_NODE,
     NODES_PER_RACK,
     Load,
     Stopwatch,
     cpu_seconds_once_quiet,
+    racks_for,
     start_cellwright,
 )
 from benchmarks.harness import format_spread, machine, markdown_table, ratio, repeat_option, spread
@@ -92,10 +91,8 @@ def describe(report: dict[str, Any]) -> str:
 @json_option
 def main(nodes: int, pods: int, repeat: int, as_json: bool) -> None:
     """Measure replay's events a second against the live system's appends at full load."""
-    if pods > nodes * GPUS_PER_NODE:
-        raise click.UsageError(f"{nodes} nodes hold only {nodes * GPUS_PER_NODE} one-GPU pods.")
     gc.set_threshold(50_000, 20, 100)  # as `cellwright replay` does
-    load = Load(math.ceil(nodes / NODES_PER_RACK), pods - pods % GANG_SIZE, GANG_SIZE, 0)
+    load = Load(racks_for(nodes, pods), pods - pods % GANG_SIZE, GANG_SIZE, 0)
     runs = [uvloop.run(measure(load)) for _ in range(repeat)]
     columns = {key: [run[key] for run in runs] for key in runs[0]}
     report = {
