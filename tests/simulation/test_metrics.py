@@ -20,7 +20,7 @@ def test_each_replica_reports_its_own_lag_and_work():
         await asyncio.sleep(30)
         for name, expected in [("leader", [1, 0]), ("bind_duration_seconds_count", [2, 0])]:
             assert [value(leader, name), value(follower, name)] == expected
-        assert value(leader, "log_sequence") == value(follower, "log_sequence") > 0
+        assert value(leader, "log_seq") == value(follower, "log_seq") > 0
         for member in (leader, follower):
             assert value(member, "follower_lag_seconds") < 2
             assert value(member, "gpus", virtual_cluster="a", sku=sku(member), state="used") == 2

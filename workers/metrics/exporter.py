@@ -60,7 +60,7 @@ class Exporter:
             scheduler.config_loader.refused,
         )
         yield GaugeMetricFamily(
-            "cellwright_log_sequence", "The last event that it has folded.", scheduler.state.seq
+            "cellwright_log_seq", "The last event that it has folded.", scheduler.state.seq
         )
         yield GaugeMetricFamily(
             "cellwright_follower_lag_events",
