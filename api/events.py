@@ -49,8 +49,8 @@ routes = web.RouteTableDef()
 class EventsQuery(Input):
     after: Number | None = Field(None, description="Only events with a higher seq.")
     before: Number | None = Field(None, description="Only events with a lower seq.")
-    since: str | None = Field(None, description="Only events at or after this time.")
-    until: str | None = Field(None, description="Only events at or before this time.")
+    from_: str | None = Field(None, alias="from", description="Only events at or after this time.")
+    to: str | None = Field(None, description="Only events at or before this time.")
     kind: str = Field("", description="Kinds of event, with commas between them.")
     gang: str = Field("", description="The name or id of a gang or job.")
     order: Literal["asc", "desc"] = "asc"
@@ -120,8 +120,8 @@ async def events(request: web.Request) -> web.StreamResponse:
 async def _bounds(request: web.Request, asked: EventsQuery, extent: Extent, follows: bool) -> Query:
     log, now_ms = request.app[PAST].log, wall_clock_ms()
     falling = asked.order == "desc"
-    if follows and (falling or asked.before is not None or asked.until):
-        raise Problem(400, "A stream has no end, so it takes no `before`, `until` or `order`.")
+    if follows and (falling or asked.before is not None or asked.to):
+        raise Problem(400, "A stream has no end, so it takes no `before`, `to` or `order`.")
     after, up_to = asked.after, extent.end.seq
     if asked.cursor is not None and not falling:
         after = max(after or 0, asked.cursor)
@@ -134,10 +134,10 @@ async def _bounds(request: web.Request, asked: EventsQuery, extent: Extent, foll
         raise extent.pruned()
     if follows and after and after > up_to:
         raise Problem(410, f"The log ends at event {up_to}. Its database may have been restored.")
-    if asked.since:
-        after = max(after or 0, await last_by(log, extent, read_time(asked.since, now_ms) - 1))
-    if asked.until:
-        up_to = await last_by(log, extent, read_time(asked.until, now_ms))
+    if asked.from_:
+        after = max(after or 0, await last_by(log, extent, read_time(asked.from_, now_ms) - 1))
+    if asked.to:
+        up_to = await last_by(log, extent, read_time(asked.to, now_ms))
     for before in (asked.before, asked.cursor if falling else None):
         up_to = up_to if before is None else min(up_to, before - 1)
     if after is None:

@@ -72,7 +72,7 @@ async def test_pages_and_filters(api):
     assert await seqs(order="desc") == list(range(END, 0, -1))
     assert await seqs(after=5, before=20) == list(range(6, 20))
     first = sample.state_at(119).seq + 1
-    assert await seqs(since="2026-03-14T02:00Z", until="2026-03-14T02:00Z") == [
+    assert await seqs(**dict.fromkeys(("from", "to"), "2026-03-14T02:00Z")) == [
         *range(first, first + 4)
     ]
     placed = await all_events(api, gang="bert", kind="gangplaced, GangEnded")
@@ -89,7 +89,7 @@ async def test_pages_and_filters(api):
         "lastSeq": END,
         "lastTime": "2026-03-14T05:00:00.000Z",
     }
-    for wrong in ({"kind": "Nothing"}, {"limit": 0}, {"since": "01/02/2026"}, {"after": 2**70}):
+    for wrong in ({"kind": "Nothing"}, {"limit": 0}, {"from": "01/02/2026"}, {"after": 2**70}):
         await api.get("/v1/events", 400, **wrong)
     await api.get("/v1/events", 404, gang="nobody")
 

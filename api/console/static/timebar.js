@@ -68,8 +68,8 @@ export class TimeBar {
   /** Goes by times, not by events, so as never to stop in the middle of a decision. */
   async step(direction) {
     if (!this.#cluster?.changedAt) return;
-    const until = new Date(Date.parse(this.#cluster.changedAt) - 1).toISOString();
-    const query = direction < 0 ? { until, order: "desc" } : { after: this.#cluster.seq };
+    const to = new Date(Date.parse(this.#cluster.changedAt) - 1).toISOString();
+    const query = direction < 0 ? { to, order: "desc" } : { after: this.#cluster.seq };
     try {
       const [event] = (await get("events", { ...query, limit: 1 })).items;
       if (event) this.#visit(Date.parse(event.time));
