@@ -22,15 +22,18 @@ def summary_lines(summary: Document, zone: tzinfo) -> Iterator[str]:
     yield f"After {_point(summary, zone)}; state hash {summary['stateHash']}"
     yield (
         f"{count_of(cluster['nodes'], 'node')}, {count_of(cluster['gpus'], 'GPU')}: "
-        f"{cluster['used']:,} used, {cluster['free']:,} free, {cluster['bad']:,} bad"
+        f"{cluster['gpusUsed']:,} used, {cluster['gpusFree']:,} free, {cluster['gpusBad']:,} bad"
     )
-    if cluster["badGpus"]:
-        yield f"Bad: {places(cluster['badGpus'])}"
+    if cluster["badGpusByNode"]:
+        yield f"Bad: {places(cluster['badGpusByNode'])}"
     if teams:
         yield ""
         yield from table(
             ("VIRTUAL CLUSTER", "GPUS", "USED", "BORROWED", "QUEUED"),
-            [(n, t["gpus"], t["used"], t["borrowed"], len(t["queue"])) for n, t in teams.items()],
+            [
+                (n, t["gpus"], t["gpusUsed"], t["gpusBorrowed"], len(t["queue"]))
+                for n, t in teams.items()
+            ],
         )
     if placed := [gang for gang in summary["gangs"] if gang["placement"]]:
         yield ""
@@ -48,7 +51,7 @@ def summary_lines(summary: Document, zone: tzinfo) -> Iterator[str]:
             yield f"Queue of {name}:"
         for number, gang_id in enumerate(team["queue"], 1):
             gang = gangs[gang_id]
-            since = _local(gang["arrived"], zone)
+            since = _local(gang["arrivedAt"], zone)
             why = f": {gang['wait']['message']}" if gang["wait"] else ""
             yield f"  {number}. {gang['name']} ({_terms(gang)}), arrived {since}{why}"
 
@@ -65,13 +68,13 @@ def difference_lines(difference: Document, zone: tzinfo) -> Iterator[str]:
     yield f"From {_point(difference['from'], zone)} to {_point(difference['to'], zone)}"
     for key, change in difference["cluster"].items():
         before, after = change["before"], change["after"]
-        if key == "badGpus":
+        if key == "badGpusByNode":
             for node in sorted({*before, *after}):
                 if before.get(node) != after.get(node):
                     now = f"bad: {places({node: after[node]})}" if node in after else None
                     yield f"  {now or f'no longer bad: {node}'}"
         else:
-            yield f"  cluster {key}: {before:,} -> {after:,}"
+            yield f"  cluster {_word(key)}: {before:,} -> {after:,}"
     for name, change in difference["virtualClusters"].items():
         yield f"{_sign(change)} virtual cluster {name}: {_team_change(**change)}"
     for change in difference["gangs"].values():
@@ -125,6 +128,10 @@ def _terms(gang: Document) -> str:
     return f"{gang['level']}, priority {gang['priority']}"
 
 
+def _word(key: str) -> str:
+    return key.removeprefix("gpus").lower() or "GPUs"
+
+
 def _sign(change: Document) -> str:
     return "+" if change["before"] is None else "-" if change["after"] is None else "~"
 
@@ -133,7 +140,7 @@ def _team_change(before: Any, after: Any) -> str:
     if not (before and after):
         return count_of((before or after)["gpus"], "GPU")
     old, new = ({**team, "queue": len(team["queue"])} for team in (before, after))
-    changes = [f"{key} {old[key]:,} -> {new[key]:,}" for key in new if old[key] != new[key]]
+    changes = [f"{_word(key)} {old[key]:,} -> {new[key]:,}" for key in new if old[key] != new[key]]
     return some(changes) or "its queue changed"
 
 

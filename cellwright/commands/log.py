@@ -145,7 +145,7 @@ def _report_transfer(verb: str, header: "Header", as_json: bool, to_stderr: bool
 
     events = header.seq - header.pruned_seq
     if as_json:
-        print_json({"events": events, "firstSeq": header.pruned_seq, "seq": header.seq})
+        print_json({"events": events, "firstSeq": header.pruned_seq, "lastSeq": header.seq})
         return
     text = f"{verb} {count_of(events, 'event')}, up to event {header.seq}."
     if header.pruned_seq:

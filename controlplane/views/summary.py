@@ -24,8 +24,8 @@ def summarize(state: State) -> Document:
     teams = {
         team: {
             "gpus": sum(pool.gpu_count for pool in state.cells.team_pools.get(team, ())),
-            "used": held[team, False],
-            "borrowed": held[team, True],
+            "gpusUsed": held[team, False],
+            "gpusBorrowed": held[team, True],
             "queue": [gang.id for gang in in_order(state, team, state.now_ms)],
         }
         for team in sorted({*state.config.teams, *state.rosters})
@@ -77,10 +77,10 @@ def _cluster(state: State) -> Document:
     return {
         "nodes": len(state.cells.hosts),
         "gpus": gpus,
-        "used": sum(len(chain.tenancies) for chain in chains),
-        "free": gpus - sum(len(chain.bad.union(chain.tenancies)) for chain in chains),
-        "bad": sum(len(chain.bad) for chain in chains),
-        "badGpus": bad,
+        "gpusUsed": sum(len(chain.tenancies) for chain in chains),
+        "gpusFree": gpus - sum(len(chain.bad.union(chain.tenancies)) for chain in chains),
+        "gpusBad": sum(len(chain.bad) for chain in chains),
+        "badGpusByNode": bad,
     }
 
 
@@ -98,7 +98,7 @@ def _gang(state: State, gang: Gang) -> Document:
         "opportunistic": spec.opportunistic,
         "state": gang_state(state, gang),
         "borrowed": bool(gang.run and gang.run.borrowed),
-        "arrived": rfc3339(gang.arrived_ms),
+        "arrivedAt": rfc3339(gang.arrived_ms),
         "gpus": sum(map(len, places.values())),
         "placement": places,
         "wait": wait

@@ -71,8 +71,8 @@ def test_replay_by_number_and_time_on_a_database_that_refuses_writes(url):
     ]
     assert past["virtualClusters"]["a"] == {
         "gpus": 16,
-        "used": 8,
-        "borrowed": 0,
+        "gpusUsed": 8,
+        "gpusBorrowed": 0,
         "queue": ["bert#1", "late"],
     }
     assert report("replay", source, "--to", "2026-03-14T02:00:00Z")["seq"] == then.seq + 4
@@ -105,7 +105,7 @@ def test_diff_shows_what_changed():
     assert "~ gang bert (a): queued (NotEnoughGpus) -> running on r0-n0 [0-7], r0-n1 [0-7]" in text
     difference = report("replay", FROM_FILE, "--diff", *moments)
     assert difference["gangs"].keys() == {"sweep", "old", "bert#1"}
-    assert difference["cluster"]["bad"] == {"before": 0, "after": 8}
+    assert difference["cluster"]["gpusBad"] == {"before": 0, "after": 8}
     assert "Nothing changed" in run("replay", FROM_FILE, "--diff", 9, 9)
 
 
