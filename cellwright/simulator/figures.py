@@ -42,7 +42,7 @@ class Waits(msgspec.Struct, rename="camel"):
 
 class Unfinished(msgspec.Struct, rename="camel"):
     job_id: str
-    reason: str
+    message: str
 
 
 class Run(msgspec.Struct, rename="camel"):

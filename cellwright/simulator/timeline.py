@@ -12,7 +12,7 @@ _STEPS_SECONDS = (1, 10, 60, 300, 900, 3_600, 3 * 3_600, 6 * 3_600, 12 * 3_600, 
 
 
 class Timeline(msgspec.Struct, rename="camel"):
-    start_time: float
+    start_seconds: float  # on the trace's clock
     step_seconds: int
     utilisation: list[float]  # the share of all GPUs that run a job
     fragmentation: list[float]  # the share of idle GPUs that lie on partly used nodes

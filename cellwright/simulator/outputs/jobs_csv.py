@@ -12,7 +12,7 @@ from controlplane.history.meter import inert
 
 _COLUMNS = (
     "job_id,start_time,end_time,virtual_cluster,submit_time,duration,gpus,status,wait,delay,"
-    "excess_wait,preemptions,lost_gpu_seconds,borrowed,placement,reason,policy,config,load"
+    "excess_wait,preemptions,lost_gpu_seconds,borrowed,placement,message,policy,config,load"
 )
 
 

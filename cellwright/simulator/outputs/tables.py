@@ -85,7 +85,7 @@ def notes(report: Report) -> list[str]:
 def _run_notes(run: Run) -> Iterator[str]:
     by_reason: dict[str, list[str]] = {}
     for job in run.unfinished:
-        by_reason.setdefault(job.reason, []).append(job.job_id)
+        by_reason.setdefault(job.message, []).append(job.job_id)
     for reason, ids in list(by_reason.items())[:_MOST_REASONS]:
         yield f"{count_of(len(ids), 'job')} could never run ({listed(ids)}): {reason}."
     if len(by_reason) > _MOST_REASONS:
