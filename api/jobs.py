@@ -135,7 +135,7 @@ async def _dry_run(request: web.Request, job: Job) -> web.Response:
 async def list_all(request: web.Request) -> web.Response:
     """Newest first, finished ones too."""
     services, query = request.app[SERVICES], read_query(request, JobsQuery)
-    database = services.store.database
+    database = services.database
     namespaces = None
     if query.namespace:
         namespaces = await auth.readable(request, [query.namespace])
@@ -171,7 +171,7 @@ async def _list_as_it_was(
     request: web.Request, query: JobsQuery, wanted: JobFilter
 ) -> web.Response:
     """The table has only today's states and levels, so those filters may leave a page short."""
-    state, database = await state_for(request), request.app[SERVICES].store.database
+    state, database = await state_for(request), request.app[SERVICES].database
     before = min(wanted.before_seq or state.seq + 1, state.seq + 1)
     wanted = dataclasses.replace(wanted, level=None, states=(), before_seq=before)
     rows, more = await list_jobs(database, wanted, (), query.page_size, MAX_PAGE_BYTES)
@@ -266,7 +266,7 @@ async def _look_up(request: web.Request, wanted: str) -> Job | None:
     services = request.app[SERVICES]
     if job := services.scheduler.state.jobs.get(wanted):
         return job
-    row = await find_job(services.store.database, wanted)
+    row = await find_job(services.database, wanted)
     return services.scheduler.state.jobs.get(wanted, row)
 
 

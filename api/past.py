@@ -81,7 +81,7 @@ _VISIT = web.RequestKey("visit", _Visit)
 
 
 def install_past(app: web.Application) -> None:
-    past = app[PAST] = Past(StoredLog(app[SERVICES].store.database))
+    past = app[PAST] = Past(StoredLog(app[SERVICES].database))
 
     async def end_streams(_: web.Application) -> None:
         past.closing = True

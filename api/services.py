@@ -10,8 +10,8 @@ from aiohttp import web
 from api.rates import DEFAULT_REQUEST_RATE
 from controlplane.jobs.specs import ShapeReader
 from controlplane.state import State
+from controlplane.store.database import Database
 from controlplane.store.model import Reply, Status
-from controlplane.store.postgres import PostgresStore
 
 
 class Scheduler(Protocol):
@@ -44,7 +44,7 @@ class Kube(Protocol):
 @dataclass(frozen=True, slots=True)
 class Services:
     scheduler: Scheduler
-    store: PostgresStore
+    database: Database
     kube: Kube
     auth: str
     read_shape: ShapeReader

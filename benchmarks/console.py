@@ -22,15 +22,14 @@ from playwright.async_api import Page
 from api.app import create_app
 from api.console.maps import Maps
 from api.services import Services
-from benchmarks.core import Leader
 from benchmarks.harness import format_spread, machine, markdown_table, ratio, repeat_option, spread
+from benchmarks.leader import Leader
 from cellwright.commands.common import json_option, print_json
 from cellwright.dev.postgres import local_postgres
 from controlplane import intake
 from controlplane.shapes import NodeInfo
 from controlplane.state import State
 from controlplane.store.database import Database
-from controlplane.store.postgres import PostgresStore
 from controlplane.views.cell_trees import physical_cluster
 from controlplane.views.survey import survey
 from migrations.upgrade import upgrade
@@ -106,7 +105,7 @@ async def paint_times(state: State, screenshot: Path | None) -> list[float]:
     with local_postgres() as postgres:
         database = Database(postgres.url)
         await upgrade(database)
-        services = Services(cast(Any, scheduler), PostgresStore(database), unused, "none", unused)
+        services = Services(cast(Any, scheduler), database, unused, "none", unused)
         async with TestServer(create_app(services)) as server, chromium() as browser:
             page = await browser.new_page(viewport=WINDOW)
             await page.goto(str(server.make_url("/")))

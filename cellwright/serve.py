@@ -27,10 +27,9 @@ from cellwright.listening import Certificate, listen_address
 from controlplane.config.problems import ConfigError
 from controlplane.config.reader import ConfigFile, read_config_file
 from controlplane.jobs import requests as job_requests
-from controlplane.store import jobs as job_table
 from controlplane.store.database import AccessRefused, Database
 from controlplane.store.model import StoreUnavailable
-from controlplane.store.postgres import PostgresStore, Projection
+from controlplane.store.postgres import PostgresStore
 from migrations.upgrade import is_current, upgrade
 from workers.clock import SystemClock
 from workers.extender import HeadStart, is_handed_over
@@ -44,9 +43,8 @@ from workers.watchers.names import DEFAULT_SCHEDULER_NAMES
 
 log = logging.getLogger(__name__)
 
-# What the leader does with each kind of request, and the tables that follow the log.
+# What the leader does with each kind of request.
 HANDLERS: dict[str, Handler] = {**job_requests.HANDLERS}
-PROJECTIONS: list[Projection] = [*job_table.PROJECTIONS]
 
 DEFAULT_LISTEN = ":9096"
 DRAIN_SECONDS = 2.0
@@ -123,12 +121,12 @@ async def serving(options: ServeOptions) -> AsyncIterator[Server]:
         database = Database(options.database_url)
     except ValueError as error:
         raise ServeError(str(error)) from None
-    store = PostgresStore(database, PROJECTIONS)
+    store = PostgresStore(database)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(database.close)
         # With connections of their own, slow queries of callers cannot keep the lease waiting.
-        callers_store = PostgresStore(Database(options.database_url))
-        stack.push_async_callback(callers_store.database.close)
+        for_callers = Database(options.database_url)
+        stack.push_async_callback(for_callers.close)
         kube = await _connect_to_kubernetes(stack, options, file)
         name = f"{socket.gethostname()}-{secrets.token_hex(4)}"
         names = options.scheduler_names or DEFAULT_SCHEDULER_NAMES
@@ -139,9 +137,7 @@ async def serving(options: ServeOptions) -> AsyncIterator[Server]:
         stack.callback(logs.show_seq, None)
 
         rate = options.max_request_rate
-        app = create_app(
-            Services(scheduler, callers_store, kube, options.auth, template_shape, rate)
-        )
+        app = create_app(Services(scheduler, for_callers, kube, options.auth, template_shape, rate))
         if options.extender:
             add_extender(app, options.extender_callers)
             scheduler.watchers.pod_feed.also_ours = is_handed_over

@@ -4,20 +4,22 @@ import asyncio
 import contextlib
 import re
 from collections.abc import AsyncIterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import asyncpg
-from sqlalchemy import Executable, Row
-from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+from sqlalchemy import TextClause, event, text
+from sqlalchemy.dialects.postgresql.asyncpg import dialect
+from sqlalchemy.exc import DBAPIError, DisconnectionError, SQLAlchemyError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
+from sqlalchemy.pool import ConnectionPoolEntry
 
 from controlplane.store.model import StoreUnavailable
 
 CONNECT_SECONDS = 5.0
 STATEMENT_SECONDS = 10.0
-POOL_SIZE = 6
-POOL_OVERFLOW = 6
+POOL_SIZE = 12
 
 _SCHEMES = ("postgresql", "postgres", "postgresql+asyncpg")
 _EXAMPLE = "postgresql://user:password@host:5432/database"
@@ -51,22 +53,42 @@ class Database:
         self._dsn, self.label = _read_url(url)
         self._engine: AsyncEngine | None = None
         self._opening = asyncio.Lock()
+        self._losses = 0  # of connections in the middle of a statement
         self.pooled = False  # behind PgBouncer or the like; known after the first statement
 
     async def execute(
         self,
-        statement: Executable,
+        statement: TextClause,
         parameters: Mapping[str, Any] | None = None,
         timeout: float = STATEMENT_SECONDS,
-    ) -> Sequence[Row[*tuple[Any, ...]]]:
-        """Run one statement that commits by itself, so that a frozen caller holds no lock."""
-        async with self._connection(timeout) as connection:
-            result = await connection.execute(statement, parameters)
-            return result.all() if result.returns_rows else ()
+    ) -> Sequence[Sequence[Any]]:
+        """Run one statement that commits by itself, so that a frozen caller holds no lock.
+
+        Every round waits for this, so it goes straight to the driver, at a third of the CPU.
+        """
+        sql, names = _compile(statement.text)
+        values = [(parameters or {})[name] for name in names]
+        try:
+            lent = await (self._engine or await self._open()).raw_connection()
+            driver: Any = lent.driver_connection
+            deadline = _cut_after(timeout, driver)
+            try:
+                rows: Sequence[Sequence[Any]] = await driver.fetch(sql, *values)
+            except BaseException as error:
+                self._losses += driver.is_closed()
+                if not isinstance(error, asyncpg.PostgresError):
+                    driver.terminate()  # the statement may still be under way
+                raise
+            finally:
+                deadline.cancel()
+                lent.close()
+        except _FAILURES as error:
+            raise self._explain(error) from error
+        return rows
 
     @contextlib.asynccontextmanager
     async def transaction(self, timeout: float | None = None) -> AsyncIterator[AsyncConnection]:
-        async with self._connection(timeout) as connection:
+        async with self.connection(timeout) as connection:
             await connection.execution_options(isolation_level="READ COMMITTED")
             async with connection.begin():
                 yield connection
@@ -93,14 +115,15 @@ class Database:
                     await self._engine.dispose()
 
     @contextlib.asynccontextmanager
-    async def _connection(self, timeout: float | None) -> AsyncIterator[AsyncConnection]:
+    async def connection(
+        self, timeout: float | None = STATEMENT_SECONDS
+    ) -> AsyncIterator[AsyncConnection]:
+        """For statements that are composed with SQLAlchemy. Each commits by itself."""
         engine = self._engine or await self._open()
         try:
             async with engine.connect() as connection:
                 driver: Any = (await connection.get_raw_connection()).driver_connection
-                # Cancelling would ask the server to stop, and a silent server never answers.
-                loop = asyncio.get_running_loop()
-                deadline = loop.call_later(timeout, driver.terminate) if timeout else None
+                deadline = _cut_after(timeout, driver) if timeout else None
                 try:
                     yield connection
                 finally:
@@ -119,7 +142,14 @@ class Database:
                     # A pooler greets its clients with a process id of its own making.
                     self.pooled = backend != probe.get_server_pid()
                 self._engine = self._create_engine()
+                event.listen(self._engine.sync_engine, "checkout", self._refuse_stale)
             return self._engine
+
+    def _refuse_stale(self, _dbapi: object, entry: ConnectionPoolEntry, _lent: object) -> None:
+        """What cut one connection has probably cut the idle ones too, perhaps in silence."""
+        driver: Any = entry.driver_connection
+        if driver.is_closed() or entry.info.setdefault("losses", self._losses) != self._losses:
+            raise DisconnectionError
 
     def _create_engine(self) -> AsyncEngine:
         options: dict[str, Any] = {"dsn": self._dsn, "timeout": CONNECT_SECONDS}
@@ -135,7 +165,7 @@ class Database:
             connect_args=options,
             isolation_level="AUTOCOMMIT",
             pool_size=POOL_SIZE,
-            max_overflow=POOL_OVERFLOW,
+            max_overflow=0,  # `execute` could not await the closing of a surplus one
             pool_timeout=CONNECT_SECONDS,
             pool_use_lifo=True,
             hide_parameters=True,
@@ -151,6 +181,18 @@ class Database:
         if code in _REFUSALS or isinstance(cause, asyncpg.ClientConfigurationError):
             return AccessRefused(message)
         return StoreUnavailable(message)
+
+
+def _cut_after(seconds: float, driver: asyncpg.Connection) -> asyncio.TimerHandle:
+    """Cancelling would ask the server to stop, and a silent server never answers."""
+    return asyncio.get_running_loop().call_later(seconds, driver.terminate)
+
+
+@lru_cache(maxsize=256)
+def _compile(sql: str) -> tuple[str, Sequence[str]]:
+    """The SQL with numbered parameters, and their names in that order."""
+    compiled = text(sql).compile(dialect=dialect(paramstyle="numeric_dollar"))
+    return compiled.string, compiled.positiontup or ()
 
 
 def _read_url(url: str) -> tuple[str, str]:

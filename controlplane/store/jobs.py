@@ -1,6 +1,6 @@
 """The `jobs` table: written by the statement that appends its events, and read for lists."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +11,6 @@ from controlplane.events import Event
 from controlplane.jobs import events as j
 from controlplane.jobs.records import Job, JobSpec, JobState, Progress
 from controlplane.store.database import STATEMENT_SECONDS, Database
-from controlplane.store.postgres import Projection
 from controlplane.store.statements import rows_of
 
 _UNFINISHED = "unfinished"
@@ -22,69 +21,21 @@ _JOB = "id, submitter, spec, seq, created_ms, progress"
 _decode_spec = msgspec.json.Decoder(JobSpec).decode
 _decode_progress = msgspec.json.Decoder(Progress).decode
 
+_Arrays = dict[str, list[str | None]]
 
-def _rows(events: Sequence[Event]) -> dict[str, dict[str, object]]:
-    """One row a job, since a statement cannot update what it inserts."""
-    rows: dict[str, dict[str, object]] = {}
-    for event in events:
-        if isinstance(event, j.JobSubmitted):
-            job, spec = event.job, event.job.spec
-            fixed = (job.order, job.created_ms, spec.namespace, spec.virtual_cluster, job.user)
-            columns = dict(zip(_FIXED, (*fixed, spec.name), strict=True))
-            columns |= {"level": spec.level, "spec": spec, "outcome": _UNFINISHED, "progress": "{}"}
-        elif isinstance(event, j.JobChanged):
-            columns = {"level": event.spec.level, "spec": event.spec}
-        elif isinstance(event, j.JobEnded):
-            columns = {"outcome": event.progress.state, "progress": event.progress}
-        else:
-            continue
-        rows.setdefault(event.gang, {"id": event.gang}).update(columns)
-    return rows
+_INSERT = f"""
+    INSERT INTO jobs ({", ".join(_CHANGING + _FIXED)})
+    SELECT id, level, outcome, spec, progress,
+        job.seq::bigint, created_ms::bigint, namespace, team, submitter, name
+    FROM advanced, {rows_of("job", *_CHANGING, *_FIXED)}
+    ON CONFLICT DO NOTHING
+"""
 
-
-def _arrays(
-    prefix: str, names: Sequence[str], rows: Sequence[Mapping[str, object]]
-) -> dict[str, list[str | None]] | None:
-    arrays = {f"{prefix}_{name}": [_as_text(row.get(name)) for row in rows] for name in names}
-    return arrays if rows else None
-
-
-def _as_text(value: object) -> str | None:
-    if isinstance(value, msgspec.Struct):
-        return msgspec.json.encode(value).decode()
-    return None if value is None else str(value)
-
-
-def _new_jobs(events: Sequence[Event]) -> Mapping[str, Any] | None:
-    return _arrays("job", _CHANGING + _FIXED, [r for r in _rows(events).values() if "seq" in r])
-
-
-def _changed_jobs(events: Sequence[Event]) -> Mapping[str, Any] | None:
-    return _arrays("edit", _CHANGING, [r for r in _rows(events).values() if "seq" not in r])
-
-
-PROJECTIONS = (
-    Projection(
-        "new jobs",
-        f"""
-        INSERT INTO jobs ({", ".join(_CHANGING + _FIXED)})
-        SELECT id, level, outcome, spec, progress,
-            job.seq::bigint, created_ms::bigint, namespace, team, submitter, name
-        FROM advanced, {rows_of("job", *_CHANGING, *_FIXED)}
-        ON CONFLICT DO NOTHING
-        """,
-        _new_jobs,
-    ),
-    Projection(
-        "changed jobs",
-        f"""
-        UPDATE jobs SET {", ".join(f"{n} = coalesce(edit.{n}, jobs.{n})" for n in _CHANGING[1:])}
-        FROM advanced, {rows_of("edit", *_CHANGING)}
-        WHERE jobs.id = edit.id AND jobs.id = ANY(CAST(:edit_id AS text[]))
-        """,
-        _changed_jobs,
-    ),
-)
+_UPDATE = f"""
+    UPDATE jobs SET {", ".join(f"{n} = coalesce(edit.{n}, jobs.{n})" for n in _CHANGING[1:])}
+    FROM advanced, {rows_of("edit", *_CHANGING)}
+    WHERE jobs.id = edit.id AND jobs.id = ANY(CAST(:edit_id AS text[]))
+"""
 
 _ONE = text(f"SELECT {_JOB} FROM jobs WHERE id = :id")
 
@@ -112,6 +63,44 @@ class JobFilter:
     level: str | None = None
     states: Collection[JobState] = field(default_factory=tuple)  # none means any
     before_seq: int | None = None
+
+
+def writes(events: Sequence[Event]) -> Iterator[tuple[str, _Arrays]]:
+    """The steps of an append that make the table follow these events, with their parameters."""
+    rows = _rows(events).values()
+    if new := [row for row in rows if "seq" in row]:
+        yield _INSERT, _arrays("job", _CHANGING + _FIXED, new)
+    if changed := [row for row in rows if "seq" not in row]:
+        yield _UPDATE, _arrays("edit", _CHANGING, changed)
+
+
+def _rows(events: Sequence[Event]) -> dict[str, dict[str, object]]:
+    """One row a job, since a statement cannot update what it inserts."""
+    rows: dict[str, dict[str, object]] = {}
+    for event in events:
+        if isinstance(event, j.JobSubmitted):
+            job, spec = event.job, event.job.spec
+            fixed = (job.order, job.created_ms, spec.namespace, spec.virtual_cluster, job.user)
+            columns = dict(zip(_FIXED, (*fixed, spec.name), strict=True))
+            columns |= {"level": spec.level, "spec": spec, "outcome": _UNFINISHED, "progress": "{}"}
+        elif isinstance(event, j.JobChanged):
+            columns = {"level": event.spec.level, "spec": event.spec}
+        elif isinstance(event, j.JobEnded):
+            columns = {"outcome": event.progress.state, "progress": event.progress}
+        else:
+            continue
+        rows.setdefault(event.gang, {"id": event.gang}).update(columns)
+    return rows
+
+
+def _arrays(prefix: str, names: Sequence[str], rows: Sequence[Mapping[str, object]]) -> _Arrays:
+    return {f"{prefix}_{name}": [_as_text(row.get(name)) for row in rows] for name in names}
+
+
+def _as_text(value: object) -> str | None:
+    if isinstance(value, msgspec.Struct):
+        return msgspec.json.encode(value).decode()
+    return None if value is None else str(value)
 
 
 async def find_job(database: Database, job_id: str) -> Job | None:

@@ -2,14 +2,12 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import TextClause, bindparam, select
+from sqlalchemy import TextClause
 
-from controlplane.events import Event
-from controlplane.store import statements, tables
+from controlplane.store import jobs, statements
 from controlplane.store.database import Database
 from controlplane.store.model import (
     Batch,
@@ -32,27 +30,10 @@ _SNAPSHOT_SECONDS = 120.0
 _LISTENER_CHECK_SECONDS = 5.0
 _FORGET_AT_ONCE = 10_000
 
-_READ = (
-    select(tables.events)
-    .where(tables.events.c.seq > bindparam("after_seq"))
-    .order_by(tables.events.c.seq)
-    .limit(bindparam("limit"))
-)
-
-
-@dataclass(frozen=True, slots=True)
-class Projection:
-    """A table that follows the log, written by the same statement as its events."""
-
-    name: str
-    sql: str  # one INSERT or UPDATE that selects from `advanced`
-    parameters: Callable[[Sequence[Event]], Mapping[str, Any] | None]  # None: nothing to write
-
 
 class PostgresStore:
-    def __init__(self, database: Database, projections: Sequence[Projection] = ()) -> None:
+    def __init__(self, database: Database) -> None:
         self.database = database
-        self._projections = projections
 
     async def head(self) -> Head:
         rows = await self.database.execute(statements.HEAD, timeout=_POLL_SECONDS)
@@ -61,7 +42,9 @@ class PostgresStore:
         return _head(rows[0])
 
     async def read(self, after_seq: int, limit: int) -> list[Entry]:
-        rows = await self.database.execute(_READ, {"after_seq": after_seq, "limit": limit})
+        rows = await self.database.execute(
+            statements.READ, {"after_seq": after_seq, "limit": limit}
+        )
         return [Entry._make(row) for row in rows]
 
     async def append(self, token: Token, batch: Batch, lease_seconds: float) -> bool:
@@ -87,10 +70,9 @@ class PostgresStore:
                     for request, reply in batch.replies
                 ),
             )
-        for projection in self._projections:
-            if (values := projection.parameters(batch.events)) is not None:
-                writes.append(projection.sql)
-                parameters |= values
+        for sql, values in jobs.writes(batch.events):
+            writes.append(sql)
+            parameters |= values
         return bool(await self.database.execute(statements.append(tuple(writes)), parameters))
 
     async def acquire(self, token: Token, seen_epoch: int, lease_seconds: float) -> Head | None:

@@ -11,9 +11,8 @@ from controlplane.store.model import Hint
 
 KEY_HOURS = 24
 SNAPSHOTS_KEPT = 3
-MILESTONE_EVENTS = (
-    200_000  # the first snapshot of each such stretch stays, for replay to start from
-)
+# The first snapshot of each such stretch stays, for replay to start from.
+MILESTONE_EVENTS = 200_000
 
 _HEAD = "seq, hash, pruned_seq, leader, epoch, lease_ends <= clock_timestamp(), batch_key"
 _EXTEND = "lease_ends = clock_timestamp() + make_interval(secs => :lease_seconds)"
@@ -26,6 +25,11 @@ def rows_of(prefix: str, *columns: str) -> str:
 
 
 HEAD = text(f"SELECT {_HEAD} FROM head")
+
+READ = text("""
+    SELECT seq, at_ms, kind, gang, version, body, hash FROM events
+    WHERE seq > :after_seq ORDER BY seq LIMIT :limit
+""")
 
 ACQUIRE = text(f"""
     UPDATE head SET leader = :leader, epoch = :epoch, {_EXTEND}
@@ -111,11 +115,18 @@ FORGET_REQUESTS = text("""
     SELECT count(*) FROM gone
 """)
 
-NEWEST_SNAPSHOT = text("""
-    SELECT s.seq, s.hash, s.at_ms, s.version, s.state_hash, s.body
-    FROM snapshots s CROSS JOIN head LEFT JOIN events e ON e.seq = s.seq
-    WHERE s.seq BETWEEN head.pruned_seq AND least(head.seq, :at_most_seq)
+# After a restore of the database, a snapshot may be of another history.
+_SOUND_SNAPSHOTS = """
+    snapshots s CROSS JOIN head LEFT JOIN events e ON e.seq = s.seq
+    WHERE s.seq BETWEEN head.pruned_seq AND head.seq
         AND coalesce(e.hash = s.hash, s.seq = head.pruned_seq)
+"""
+
+SNAPSHOT_SEQS = text(f"SELECT s.seq FROM {_SOUND_SNAPSHOTS} ORDER BY s.seq")
+
+NEWEST_SNAPSHOT = text(f"""
+    SELECT s.seq, s.hash, s.at_ms, s.version, s.state_hash, s.body
+    FROM {_SOUND_SNAPSHOTS} AND s.seq <= coalesce(:at_most_seq, head.seq)
     ORDER BY s.seq DESC LIMIT 1
 """)
 

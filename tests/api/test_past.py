@@ -16,9 +16,7 @@ from controlplane.fold import fold
 from controlplane.store.archive.prune import prune
 from controlplane.store.archive.stored import StoredLog
 from controlplane.store.database import Database
-from controlplane.store.jobs import PROJECTIONS
 from controlplane.store.model import Status
-from controlplane.store.postgres import PostgresStore
 from tests.support import sample_log as sample
 from tests.support.streams import next_events
 from tests.support.waiting import eventually
@@ -36,8 +34,7 @@ async def api(database_url):
         refresh=lambda: asyncio.sleep(0),
         status=lambda: Status("me", "follower", None, 1, state.seq, state.hash()),
     )
-    store = PostgresStore(database, PROJECTIONS)
-    app = create_app(Services(scheduler, store, kube=None, auth="none", read_shape=None))
+    app = create_app(Services(scheduler, database, kube=None, auth="none", read_shape=None))
     async with TestClient(TestServer(app)) as client:
 
         async def get(path, status=200, **query):

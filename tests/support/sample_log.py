@@ -22,7 +22,6 @@ from controlplane.shapes import NodeInfo, PodShape
 from controlplane.state import State
 from controlplane.store import chain
 from controlplane.store.database import Database
-from controlplane.store.jobs import PROJECTIONS
 from controlplane.store.model import Batch, Position, Token
 from controlplane.store.postgres import PostgresStore
 from migrations.upgrade import upgrade
@@ -204,7 +203,7 @@ def state_at(minute=None):
 
 async def append(database, batches, snapshot_ms=None):
     """Append as a leader would. A snapshot needs the batches to be the log's first."""
-    store = PostgresStore(database, PROJECTIONS)
+    store = PostgresStore(database)
     head, state = await store.head(), State()
     token, position = Token("sample", head.epoch + 1), Position(*head.position)
     assert await store.acquire(token, head.epoch, 0)

@@ -1,7 +1,7 @@
 """A log that can only be read, wherever it is kept, and how to find a moment in it."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from controlplane.history.moments import Moment, Seq, rfc3339
@@ -72,8 +72,7 @@ class Log(Protocol):
 async def find_all(log: Log, query: Query, pace: Pace = flat_out) -> AsyncIterator[Entry]:
     after = query.after
     while True:
-        rest = Query(after, query.up_to, query.kinds, query.gangs, query.containing)
-        entries = await log.find(rest, PAGE_EVENTS)
+        entries = await log.find(replace(query, after=after), PAGE_EVENTS)
         for entry in entries:
             yield entry
             await pace()

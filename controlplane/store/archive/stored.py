@@ -1,11 +1,8 @@
 """The log in Postgres, for readers. It runs nothing but SELECT."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from sqlalchemy import func, select, text
 
-from controlplane.store import tables
+from controlplane.store import statements, tables
 from controlplane.store.archive.source import Extent, Query
 from controlplane.store.chain import gang_column
 from controlplane.store.database import Database
@@ -15,23 +12,12 @@ from controlplane.store.postgres import PostgresStore
 # A filter without an index looks at no more rows than this in one statement.
 _WINDOW_EVENTS = 200_000
 
-EXTENT = text("""
+_EXTENT = text("""
     SELECT head.pruned_seq, head.seq, head.hash,
         coalesce(base.at_ms, (SELECT at_ms FROM events WHERE seq = head.pruned_seq + 1)),
         coalesce((SELECT at_ms FROM events WHERE seq = head.seq), base.at_ms)
     FROM head LEFT JOIN snapshots base ON base.seq = head.pruned_seq
 """)
-
-SOUND_SNAPSHOTS = """
-    FROM snapshots s CROSS JOIN head LEFT JOIN events e ON e.seq = s.seq
-    WHERE s.seq BETWEEN head.pruned_seq AND head.seq
-        AND coalesce(e.hash = s.hash, s.seq = head.pruned_seq)
-    ORDER BY s.seq
-"""
-
-
-def extent_of(row: Sequence[Any]) -> Extent:
-    return Extent(row[0], Position(row[1], row[2]), row[3], row[4])
 
 
 class StoredLog:
@@ -39,10 +25,11 @@ class StoredLog:
         self.database = database
 
     async def extent(self) -> Extent:
-        rows = await self.database.execute(EXTENT)
+        rows = await self.database.execute(_EXTENT)
         if not rows:
             raise StoreUnavailable(f"Postgres at {self.database.label}: the head table is empty")
-        return extent_of(rows[0])
+        pruned_seq, seq, chain_hash, first_ms, last_ms = rows[0]
+        return Extent(pruned_seq, Position(seq, chain_hash), first_ms, last_ms)
 
     async def find(self, query: Query, limit: int) -> list[Entry]:
         column = tables.events.c
@@ -59,7 +46,9 @@ class StoredLog:
         found: list[Entry] = []
         for after in reversed(starts) if query.newest_first else starts:
             window = matching.where(column.seq.between(after + 1, min(after + step, query.up_to)))
-            found += map(Entry._make, await self.database.execute(window.limit(limit - len(found))))
+            async with self.database.connection() as connection:
+                rows = await connection.execute(window.limit(limit - len(found)))
+                found += map(Entry._make, rows)
             if len(found) == limit:
                 break
         return found
@@ -68,5 +57,5 @@ class StoredLog:
         return await PostgresStore(self.database).snapshot(at_most_seq)
 
     async def snapshot_seqs(self) -> list[int]:
-        rows = await self.database.execute(text(f"SELECT s.seq {SOUND_SNAPSHOTS}"))
+        rows = await self.database.execute(statements.SNAPSHOT_SEQS)
         return [row[0] for row in rows]

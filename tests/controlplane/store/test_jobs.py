@@ -7,7 +7,7 @@ from controlplane.jobs import events as j
 from controlplane.jobs.records import Job, JobSpec, JobState, Progress
 from controlplane.levels import Level
 from controlplane.store import chain
-from controlplane.store.jobs import PROJECTIONS, JobFilter, find_job, list_jobs
+from controlplane.store.jobs import JobFilter, find_job, list_jobs
 from controlplane.store.model import Batch, Position
 from controlplane.store.postgres import PostgresStore
 from tests.controlplane.store.test_contract import LONG, A, B
@@ -24,7 +24,7 @@ EVENTS = [
 
 @pytest.mark.parametrize("cut", [1, 2, 3])
 async def test_a_row_is_the_fold_of_its_jobs_events(database, cut):
-    store, position = PostgresStore(database, PROJECTIONS), Position()
+    store, position = PostgresStore(database), Position()
     await store.acquire(A, 0, LONG)
     for events in filter(None, (EVENTS[:cut], EVENTS[cut:])):
         batch = Batch(str(position.seq), position, events, chain.seal(position, events))

@@ -16,9 +16,9 @@ from controlplane.store.model import (
     StoreUnavailable,
     Verdict,
 )
-from controlplane.store.postgres import PostgresStore, Projection
+from controlplane.store.postgres import PostgresStore
 from migrations.upgrade import latest_revision, upgrade
-from tests.controlplane.store.test_contract import LONG, A, B, batch
+from tests.controlplane.store.test_contract import LONG, A, batch
 from tests.support.waiting import eventually
 
 
@@ -79,14 +79,24 @@ async def test_a_request_or_a_key_cannot_count_twice(postgres_store, database):
     assert await postgres_store.replies(["1", "2"]) == {"2": yes}
 
 
-async def test_a_projection_commits_with_its_batch_or_not_at_all(database):
-    await database.execute(text("CREATE TABLE notes (seq bigint, note text)"))
-    sql = "INSERT INTO notes SELECT seq, :note FROM advanced"
-    store = PostgresStore(database, [Projection("notes", sql, lambda events: {"note": "hello"})])
-    await store.acquire(A, 0, LONG)
-    await store.append(B, batch("k"), LONG)
-    await store.append(A, batch("k", count=2), LONG)
-    assert await database.execute(text("SELECT * FROM notes")) == [(2, "hello")]
+async def test_one_lost_connection_stands_for_all_idle_ones(database_url, proxy):
+    link = await proxy(database_url)
+    database, whose = Database(link.reroute(database_url)), text("SELECT pg_backend_pid()")
+
+    async def backends():
+        return {rows[0][0] for rows in await asyncio.gather(*map(database.execute, [whose] * 3))}
+
+    first = await backends()
+    with pytest.raises(StoreUnavailable):
+        await database.execute(text("SELECT pg_sleep(5)"), timeout=0.05)
+    assert not first & await backends()
+
+    slow = asyncio.create_task(database.execute(text("SELECT pg_sleep(60)")))
+    await asyncio.sleep(0.05)
+    slow.cancel()
+    await asyncio.wait([slow])
+    assert await backends()
+    await database.close()
 
 
 async def test_hints_resume_after_a_cut(database, database_url, proxy, postgres_store):
