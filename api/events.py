@@ -49,7 +49,7 @@ routes = web.RouteTableDef()
 class EventsQuery(Input):
     after: Number | None = Field(None, description="Only events with a higher seq.")
     before: Number | None = Field(None, description="Only events with a lower seq.")
-    from_: str | None = Field(None, alias="from", description="Only events at or after this time.")
+    start: str | None = Field(None, alias="from", description="Only events at or after this time.")
     to: str | None = Field(None, description="Only events at or before this time.")
     kind: str = Field("", description="Kinds of event, with commas between them.")
     gang: str = Field("", description="The name or id of a gang or job.")
@@ -134,8 +134,8 @@ async def _bounds(request: web.Request, asked: EventsQuery, extent: Extent, foll
         raise extent.pruned()
     if follows and after and after > up_to:
         raise Problem(410, f"The log ends at event {up_to}. Its database may have been restored.")
-    if asked.from_:
-        after = max(after or 0, await last_by(log, extent, read_time(asked.from_, now_ms) - 1))
+    if asked.start:
+        after = max(after or 0, await last_by(log, extent, read_time(asked.start, now_ms) - 1))
     if asked.to:
         up_to = await last_by(log, extent, read_time(asked.to, now_ms))
     for before in (asked.before, asked.cursor if falling else None):

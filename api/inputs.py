@@ -9,8 +9,8 @@ from aiohttp import web
 from pydantic import BaseModel, ValidationError
 
 from api.problems import Problem
-from controlplane.documents import DocumentError, decode_text
 from controlplane.schema import Flaw, flaws_of
+from controlplane.text import EncodingError, decode_text
 
 MAX_BODY_BYTES = 1024 * 1024
 BODY_SECONDS = 30
@@ -69,5 +69,5 @@ def _decode(body: bytes) -> Any:
         return msgspec.json.decode(decode_text(body))
     except RecursionError:
         raise Problem(422, "The body is nested too deeply.") from None
-    except (DocumentError, msgspec.DecodeError, UnicodeError) as error:
+    except (EncodingError, msgspec.DecodeError, UnicodeError) as error:
         raise Problem(400, f"The body must be a JSON object: {error}.") from None

@@ -4,8 +4,6 @@ The data is built from the C parser's events, in a loop. PyYAML's own loader rec
 limit, expands merge keys without one, and has forgotten a scalar's spelling by the time it returns.
 """
 
-import codecs
-import math
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -13,34 +11,19 @@ from typing import Any
 
 import yaml
 
+from controlplane.scalars import typed
+from controlplane.text import EncodingError, decode_text
+
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 100
 MAX_VALUES = 1_000_000
 
+_TOO_MANY_VALUES = f"there are more than {MAX_VALUES:,} values"
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _TAG_PREFIX = "tag:yaml.org,2002:"
 _SCALAR_TAGS = {_TAG_PREFIX + name for name in ("int", "float", "bool", "null")}
 _TEXT_TAGS = {"!", _TAG_PREFIX + "str", _TAG_PREFIX + "timestamp", _TAG_PREFIX + "binary"}
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
-_TRUE_WORDS, _FALSE_WORDS = ("true", "yes", "on", "y"), ("false", "no", "off", "n")
-_BOOLEANS = {
-    spelling: word in _TRUE_WORDS
-    for word in _TRUE_WORDS + _FALSE_WORDS
-    for spelling in (word, word.title(), word.upper())
-}
-_INTEGER = re.compile(r"[+-]?(?:0[xX][0-9a-fA-F_]+|0[oO][0-7_]+|0[bB][01_]+|[0-9][0-9_]*)")
-_OCTAL = re.compile(r"[+-]?0[0-7]+")
-_DECIMAL = re.compile(r"[+-]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][+-]?[0-9]+)?")
-_MAX_NUMBER_LENGTH = 64
-
-# UTF-32 comes first: its little-endian mark begins with UTF-16's.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 _ODD_SPACES = {0xA0: " ", 0x2007: " ", 0x202F: " ", 0x200B: "", 0xFEFF: ""}
 _ODD_SPACE = re.compile(f"[{''.join(map(chr, _ODD_SPACES))}]")
 _QUOTED_OR_ODD_SPACE = re.compile(rf""""(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?|{_ODD_SPACE.pattern}""")
@@ -83,7 +66,12 @@ def load_documents(
     """
     if len(data) > max_bytes:
         raise DocumentError(f"the text is larger than the limit of {max_bytes:,} bytes")
-    text = _prepare(decode_text(data))
+    try:
+        text = _prepare(decode_text(data))
+    except EncodingError as error:
+        raise DocumentError(str(error)) from None
+    if len(text) > MAX_VALUES and _estimate_values(text) > MAX_VALUES:
+        raise DocumentError(_TOO_MANY_VALUES)
     parser = _LOADER(text)
     try:
         return _Builder(as_text, text_keys, alias_budget=2 * max_bytes).build(parser)
@@ -91,55 +79,6 @@ def load_documents(
         raise DocumentError(_describe(error, text)) from None
     finally:
         parser.dispose()
-
-
-def decode_text(data: bytes | str) -> str:
-    """Text without a byte order mark and with `\\n` line ends, however it was saved."""
-    text = data if isinstance(data, str) else _decode(data)
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def as_int(value: object) -> int | None:
-    """The whole number that a scalar spells (`8`, `"8"`, `8.0`, `0x8`), or None."""
-    number = _number(value.strip()) if isinstance(value, str) else value
-    if isinstance(number, float) and number.is_integer():
-        return int(number)
-    return number if type(number) is int else None
-
-
-def as_float(value: object) -> float | None:
-    """The finite number that a scalar spells, or None."""
-    number = _number(value.strip()) if isinstance(value, str) else value
-    return float(number) if isinstance(number, int | float) and type(number) is not bool else None
-
-
-def as_bool(value: object) -> bool | None:
-    """The truth value that a scalar spells (`true`, `False`, `yes`, `off`), or None."""
-    if isinstance(value, str):
-        return _BOOLEANS.get(value.strip().lower())
-    return value if isinstance(value, bool) else None
-
-
-def encoding_of(start: bytes) -> str | None:
-    """The encoding that a text's first bytes give away, if they do."""
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if start.startswith(mark)), None)
-    if encoding is None and start[:2].count(0) == 1 and len(start) > 1:
-        return "utf-16-le" if start[0] else "utf-16-be"
-    return encoding
-
-
-def _decode(data: bytes) -> str:
-    encoding = encoding_of(data)
-    try:
-        return data.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        # Western text from Windows has its accents far apart. Other scripts cannot be guessed.
-        if encoding is None and not re.search(rb"[\x80-\xff]{3}|[\x81\x8d\x8f\x90\x9d]", data):
-            return data.decode("cp1252")
-        line = data.count(b"\n", 0, error.start) + 1
-        raise DocumentError(
-            f"line {line}: the text is not valid {error.encoding.upper()}; save it as UTF-8"
-        ) from None
 
 
 def _prepare(text: str) -> str:
@@ -155,6 +94,15 @@ def _prepare(text: str) -> str:
     if "\\u" in text and _JSON_START.match(text):
         text = _ESCAPED_PAIR.sub(_join_surrogates, text)
     return text
+
+
+def _estimate_values(text: str) -> int:
+    """By punctuation alone, since parsing up to the limit takes seconds.
+
+    It is too high only by what comments and quoted text hold.
+    """
+    keys = text.count(": ") + text.count(":\n") + text.count('":') - text.count('": ')
+    return max(2 * keys + text.count("- ") + text.count("-\n"), text.count(",") + keys)
 
 
 def _join_surrogates(match: re.Match[str]) -> str:
@@ -179,21 +127,6 @@ def _describe(error: yaml.YAMLError, text: str) -> str:
     if mark.line < len(lines) and lines[mark.line].lstrip(" ").startswith("\t"):
         message += "; YAML is indented with spaces, not tabs"
     return message
-
-
-def _number(text: str) -> int | float | None:
-    if len(text) > _MAX_NUMBER_LENGTH:
-        return None
-    if _INTEGER.fullmatch(text):
-        digits = text.replace("_", "")
-        base = 8 if _OCTAL.fullmatch(digits) else 10 if digits.lstrip("+-").isdigit() else 0
-        try:
-            return int(digits, base)
-        except ValueError:
-            return None
-    if _DECIMAL.fullmatch(text) and math.isfinite(number := float(text)):
-        return number
-    return None
 
 
 def _refusal(event: Any, problem: str) -> DocumentError:
@@ -249,7 +182,7 @@ class _Builder:
             elif kind is yaml.AliasEvent:
                 self._add_alias(event)
             if self._values > MAX_VALUES:
-                raise _refusal(event, f"there are more than {MAX_VALUES:,} values")
+                raise _refusal(event, _TOO_MANY_VALUES)
         return [document for document in self._stack[0].items if document is not None]
 
     def _open(self, event: Any, items: Any) -> None:
@@ -308,8 +241,7 @@ class _Builder:
         elif self._as_text or (self._text_keys and self._is_under_text_key()):
             self._add(parent, text)
         else:
-            typed = _BOOLEANS[text] if text in _BOOLEANS else _number(text)
-            self._add(parent, text if typed is None else typed)
+            self._add(parent, typed(text))
 
     def _is_under_text_key(self) -> bool:
         """As the key's value, or as an item of the list or mapping that is its value."""

@@ -17,7 +17,8 @@ from typing import Any
 
 from cellwright.cli import COMPLETE_VARIABLE
 from cellwright.client.errors import Exit, Failure
-from controlplane.documents import DocumentError, as_bool, load_document
+from controlplane.documents import DocumentError, load_document
+from controlplane.scalars import as_bool
 
 MAX_BYTES = 16 << 20
 PLUGIN_SECONDS = 300  # long enough to log in through a browser

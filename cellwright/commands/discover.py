@@ -142,7 +142,6 @@ def _read_topology(argument: str) -> "TopologyFile":
     from cellwright.discover.inventory import sku_name
     from cellwright.discover.topology import MAX_TOPOLOGY_BYTES, read_topology
     from cellwright.discover.writer import TopologyFile
-    from controlplane.documents import DocumentError
 
     sku, path = None, argument
     if "=" in argument and not os.path.exists(argument):
@@ -150,7 +149,7 @@ def _read_topology(argument: str) -> "TopologyFile":
         sku = sku_name(product)
     try:
         return TopologyFile(path, sku, read_topology(read_limited(path, MAX_TOPOLOGY_BYTES)))
-    except (DiscoveryError, DocumentError) as error:
+    except DiscoveryError as error:
         raise DiscoveryError(f"{path}: {error}") from error
 
 

@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from cellwright.discover import DiscoveryError
-from controlplane.documents import decode_text
+from controlplane.text import EncodingError, decode_text
 
 MAX_TOPOLOGY_BYTES = 1 << 20
 MAX_TOPOLOGY_GPUS = 64
@@ -50,7 +50,11 @@ def read_topology(data: bytes | str) -> Topology:
     """Reads words, not columns, so prompts, lost tabs, wrapped lines and markup do no harm."""
     if len(data) > MAX_TOPOLOGY_BYTES:
         raise DiscoveryError(f"the text is larger than the limit of {MAX_TOPOLOGY_BYTES:,} bytes")
-    matrices = _find_matrices(_WORD.findall(_STYLE.sub(" ", decode_text(data)).upper()))
+    try:
+        text = decode_text(data)
+    except EncodingError as error:
+        raise DiscoveryError(str(error)) from None
+    matrices = _find_matrices(_WORD.findall(_STYLE.sub(" ", text).upper()))
     faults = [_fault(matrix) for matrix in matrices]
     found = {_nest(matrix) for matrix, fault in zip(matrices, faults, strict=True) if not fault}
     if len(found) > 1:

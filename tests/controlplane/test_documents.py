@@ -5,12 +5,10 @@ import pytest
 from controlplane.documents import (
     MAX_DEPTH,
     DocumentError,
-    as_bool,
-    as_float,
-    as_int,
     load_document,
     load_documents,
 )
+from controlplane.scalars import as_bool, as_float, as_int
 
 CLEAN = "name: café\nsizes:\n  - 1\n  - 2\nscript: |\n  one\n  two\n"
 SAVED_AS = {
@@ -113,6 +111,14 @@ REFUSED = {
 def test_a_refusal_names_cause_and_place(data, message):
     with pytest.raises(DocumentError, match=message):
         load_document(data)
+
+
+@pytest.mark.parametrize("text", ["[@1,]", "@- 1\n", "@k: 1\n", '{@"k":1,}'])
+def test_too_many_values_are_refused_before_any_is_parsed(text):
+    start, rest = text.split("@")
+    item = rest.rstrip("]}")
+    with pytest.raises(DocumentError, match=r"^there are more than 1,000,000 values"):
+        load_document(start + item * 1_000_001 + rest[len(item) :], max_bytes=16 << 20)
 
 
 def test_the_depth_limit_itself_is_allowed():

@@ -12,7 +12,7 @@ from typing import IO, Any
 from cellwright.simulator.inputs import csv_trace, sacct
 from cellwright.simulator.inputs.table import read_table
 from cellwright.simulator.trace import Trace, TraceError
-from controlplane.documents import DocumentError, decode_text, encoding_of
+from controlplane.text import EncodingError, decode_text, encoding_of
 
 MAX_TRACE_BYTES = 1 << 30  # once unpacked
 
@@ -40,7 +40,7 @@ def read_trace(data: bytes) -> Trace:
         raise TraceError(_WORKBOOK)
     try:
         text = decode_text(data)
-    except DocumentError as error:
+    except EncodingError as error:
         raise TraceError(str(error)) from None
     table = read_table(text, [csv_trace.COLUMNS, sacct.COLUMNS])
     return sacct.read(table) if table.columns is sacct.COLUMNS else csv_trace.read(table)

@@ -1,37 +1,26 @@
 """An exported log, checked line by line and then read like the stored one."""
 
-import bz2
 import contextlib
-import gzip
 import io
-import lzma
 import tempfile
-import zlib
 from array import array
-from collections.abc import Callable, Iterator
-from typing import IO, Any, TypeVar
+from collections.abc import Iterator
+from typing import IO
 
 import msgspec
 
 from controlplane import events
-from controlplane.documents import encoding_of
 from controlplane.store import chain
 from controlplane.store.archive import lines
 from controlplane.store.archive.lines import End, Header, Line, RowPart, SnapshotPart
 from controlplane.store.archive.source import ArchiveError, Extent, Query
 from controlplane.store.model import Entry, Position, StoredSnapshot
-
-T = TypeVar("T")
+from controlplane.text import UNPACKING_ERRORS, encoding_of, unpacked
 
 MAX_LINE_CHARACTERS = 256 * 2**20
 
-_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-}
+_HEADER_CHARACTERS = 4096  # enough to refuse another kind of file without reading it
 _OTHER_ARCHIVES = {b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd"}
-_UNPACKING_ERRORS = (EOFError, OSError, zlib.error, lzma.LZMAError)
 _NOT_AN_EXPORT = "it is damaged, or not the start of a file from `cellwright log export`"
 
 
@@ -98,7 +87,7 @@ class ExportedLog:
     def take_in(self, text: IO[str], name: str) -> None:
         number, started, ended = 1, False, False
         try:
-            while content := text.readline(MAX_LINE_CHARACTERS):
+            while content := text.readline(MAX_LINE_CHARACTERS if started else _HEADER_CHARACTERS):
                 if len(content) == MAX_LINE_CHARACTERS:
                     raise ValueError(f"a line has at most {MAX_LINE_CHARACTERS:,} characters")
                 if content := content.strip().lstrip("\ufeff"):
@@ -114,7 +103,7 @@ class ExportedLog:
                 raise ArchiveError(f"{name} is empty")
             if not ended:
                 raise ValueError(f"the file is cut short after event {self._position.seq}")
-        except _UNPACKING_ERRORS as error:
+        except UNPACKING_ERRORS as error:
             raise _unpacking_failed(error, f"{name}, line {number}") from None
         except (ValueError, RecursionError, chain.LogError) as error:
             raise ArchiveError(f"{name}, line {number}: {error}") from None
@@ -207,17 +196,15 @@ def open_export(source: IO[bytes], name: str) -> Iterator[ExportedLog]:
         yield log
 
 
-def _as_text(source: Any, name: str) -> IO[str]:
-    stream = source if hasattr(source, "peek") else io.BufferedReader(source)
+def _as_text(source: IO[bytes], name: str) -> IO[str]:
     try:
-        for _ in range(2):  # a download may have compressed it again
-            if opener := _by_magic(_DECOMPRESSORS, stream.peek(8)):
-                stream = opener(stream)
+        stream = unpacked(source)
         start = stream.peek(8)
-    except _UNPACKING_ERRORS as error:
+    except UNPACKING_ERRORS as error:
         raise _unpacking_failed(error, f"{name}, line 1") from None
-    if kind := _by_magic(_OTHER_ARCHIVES, start):
-        raise ArchiveError(f"{name} is a {kind} archive; unpack it first")
+    for magic, kind in _OTHER_ARCHIVES.items():
+        if start.startswith(magic):
+            raise ArchiveError(f"{name} is a {kind} archive; unpack it first")
     # Bad bytes are let through, so that the line which has them is the one that gets named.
     return io.TextIOWrapper(stream, encoding_of(start) or "utf-8", errors="replace")
 
@@ -226,7 +213,3 @@ def _unpacking_failed(error: Exception, place: str) -> Exception:
     if isinstance(error, OSError) and error.errno:
         return error  # the disk's fault, not the file's
     return ArchiveError(f"{place}: the compression is damaged: {error}")
-
-
-def _by_magic(table: dict[bytes, T], start: bytes) -> T | None:
-    return next((value for magic, value in table.items() if start.startswith(magic)), None)

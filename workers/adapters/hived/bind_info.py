@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
-from controlplane.documents import as_bool
 from controlplane.gangs import MAX_GANG_PODS, Group, Seat
+from controlplane.scalars import as_bool
 from workers.adapters.hived.fields import MAX_GPU_INDEX, AnnotationError, Section
 from workers.adapters.hived.spec import PREFIX, ROOT_SET, child_set_name, sized_set_name
 

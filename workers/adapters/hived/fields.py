@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from controlplane.documents import DocumentError, as_bool, as_int, load_document
+from controlplane.documents import DocumentError, load_document
+from controlplane.scalars import as_bool, as_int
 
 MAX_ANNOTATION_BYTES = 256 * 1024  # what Kubernetes allows for all of a pod's annotations
 MAX_NAME_LENGTH = 512
