@@ -19,6 +19,7 @@ from cellwright.cli import COMPLETE_VARIABLE
 from cellwright.client.errors import Exit, Failure
 from controlplane.documents import DocumentError, load_document
 from controlplane.scalars import as_bool
+from controlplane.text import EncodingError, decode_text
 
 MAX_BYTES = 16 << 20
 PLUGIN_SECONDS = 300  # long enough to log in through a browser
@@ -46,7 +47,7 @@ class KubeContext:
         """Asks the exec plugin, if there is one, each time: its token may have expired."""
         user = self.user
         pair = [_material(user, key) for key in ("client-certificate", "client-key")]
-        token = _read(user["tokenFile"]).decode() if user.get("tokenFile") else user.get("token")
+        token = read_text(user["tokenFile"]) if user.get("tokenFile") else user.get("token")
         token = token or _part(_part(user, "auth-provider"), "config").get("id-token")
         if not token and user.get("exec"):
             status = self._run_plugin(_part(user, "exec"))
@@ -85,7 +86,7 @@ class KubeContext:
             server = self.cluster.get("server")
             spec["cluster"] = {"server": server, "certificate-authority-data": authority}
         info = {"apiVersion": plugin.get("apiVersion"), "kind": "ExecCredential", "spec": spec}
-        variables = {each["name"]: each.get("value") or "" for each in _named(plugin, "env")}
+        variables = {each["name"]: str(each.get("value") or "") for each in _named(plugin, "env")}
         try:
             done = subprocess.run(
                 [program, *(str(word or "") for word in plugin.get("args") or ())],
@@ -188,7 +189,15 @@ def _material(entry: Json, key: str) -> bytes:
             return base64.b64decode(str(encoded))
         except ValueError:
             raise Failure(f"{key}-data in the kubeconfig is not base64") from None
-    return _read(entry[key]) if entry.get(key) else b""
+    return read_text(entry[key]).encode() if entry.get(key) else b""
+
+
+def read_text(file: Path) -> str:
+    """A token or a certificate, which Windows may have saved in UTF-16."""
+    try:
+        return decode_text(_read(file))
+    except EncodingError as error:
+        raise Failure(f"{file}: {error}") from None
 
 
 def _read(file: Path) -> bytes:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from cellwright.commands import remote
-from cellwright.commands.common import json_option, print_json
+from cellwright.commands.common import json_option, one_of, print_json
 
 if TYPE_CHECKING:
     from cellwright.client.api import Api
@@ -13,9 +13,10 @@ if TYPE_CHECKING:
 
 @click.command()
 @remote.job_argument
-@click.option("--level", type=remote.LEVEL)
+@click.option("--level", type=remote.LEVEL, help="A higher one goes first.")
 @click.option("--priority", type=remote.PRIORITY, help="Within a level.")
-@click.option("--suspend/--resume", default=None, help="Stop its pods, or return it to the queue.")
+@click.option("--suspend", is_flag=True, help="Stop its pods, and keep it out of the queue.")
+@click.option("--resume", is_flag=True, help="Return it to the queue.")
 @click.option("--replicas", type=click.IntRange(1), help="The pods that a role needs.")
 @click.option("--max-replicas", type=click.IntRange(1), help="The pods that it may grow to.")
 @click.option("--role", help="The role to resize, if the job has several.")
@@ -31,8 +32,10 @@ def command(
     from cellwright.client.errors import Failure
     from cellwright.client.jobs import find_job, path_of
 
-    size = given({"replicas": flags.pop("replicas"), "maxReplicas": flags.pop("max_replicas")})
-    change = given(flags)
+    size = given({"replicas": flags["replicas"], "maxReplicas": flags["max_replicas"]})
+    change = given({"level": flags["level"], "priority": flags["priority"]})
+    if action := one_of("suspend", "resume"):
+        change["suspend"] = action == "suspend"
     if not (change or size):
         raise click.UsageError("say what to change, such as --priority 10 or --suspend")
     found = find_job(api, job, namespace)

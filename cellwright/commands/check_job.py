@@ -4,6 +4,7 @@ import click
 
 from cellwright.commands.common import json_option, print_json
 from cellwright.commands.config_file import load_config_file, read_limited
+from cellwright.tables import printable
 
 
 @click.command()
@@ -38,6 +39,6 @@ def command(file: str, config: str | None, as_json: bool) -> None:
         for warning in report.warnings:
             click.echo(f"Warning: {warning}")
         if not (report.warnings or report.errors):
-            click.echo(f"Nothing is wrong with {', '.join(report.checked)}.")
+            click.echo(printable(f"Nothing is wrong with {', '.join(report.checked)}."))
     if report.errors:
         raise click.ClickException("\nError: ".join(f"{file}: {each}" for each in report.errors))

@@ -1,5 +1,6 @@
 """Reading the config file that a command line names."""
 
+import io
 from typing import TYPE_CHECKING
 
 import click
@@ -10,12 +11,15 @@ if TYPE_CHECKING:
 
 def read_limited(path: str, max_bytes: int) -> bytes:
     """At most one byte past the limit, which is enough for the reader to refuse. `-` is stdin."""
+    data = io.BytesIO()
     try:
         with click.open_file(path, "rb") as file:
-            data: bytes = file.read(max_bytes + 1)
+            # In parts, since `read` first takes as much memory as it is asked for.
+            while part := file.read(min(1 << 20, max_bytes + 1 - data.tell())):
+                data.write(part)
     except OSError as error:
         raise click.ClickException(f"cannot read {path}: {error.strerror}") from error
-    return data
+    return data.getvalue()
 
 
 def load_config_file(path: str, *, warn: bool = True) -> "ConfigFile":

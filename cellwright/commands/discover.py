@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cellwright.commands.common import json_option, print_json
+from cellwright.commands.common import json_option, one_of, print_json
 from cellwright.commands.config_file import load_config_file, read_limited
 from cellwright.discover import DiscoveryError
 
@@ -57,10 +57,9 @@ def command(
     from cellwright.discover.inventory import LabelKeys
 
     keys = LabelKeys(product_label, count_label, rack_label, zone_label)
-    if against and (shares or topologies):
-        raise click.UsageError("--against writes no config: drop --virtual-cluster and --topology")
+    compares = one_of("against", "shares") == one_of("against", "topologies") == "against"
     try:
-        if against:
+        if against and compares:
             _compare(kubeconfig, keys, against, as_json)
         else:
             _write(kubeconfig, keys, shares, topologies, as_json)

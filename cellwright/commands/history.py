@@ -7,7 +7,8 @@ from datetime import tzinfo
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
-from click.core import ParameterSource
+
+from cellwright.commands.common import one_of
 
 if TYPE_CHECKING:
     from controlplane.store.archive.exported import ExportedLog
@@ -119,14 +120,7 @@ async def open_file(path: str) -> AsyncIterator["ExportedLog"]:
 async def open_source(database_url: str | None, file: str | None) -> AsyncIterator[Source]:
     from controlplane.store.archive.stored import StoredLog
 
-    if database_url and file:
-        # Where one of the two comes from the environment, the flag is what was meant.
-        origin = click.get_current_context().get_parameter_source
-        if origin("database_url") == origin("file"):
-            raise click.UsageError("give --database-url or --file, not both")
-        if origin("file") is not ParameterSource.COMMANDLINE:
-            file = None
-    if file:
+    if file and one_of("database_url", "file") == "file":
         async with open_file(file) as log:
             yield Source(log, log.header.exported_ms)
     elif database_url:

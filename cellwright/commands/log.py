@@ -11,7 +11,7 @@ from typing import IO, TYPE_CHECKING, cast
 import click
 
 from cellwright.commands import history
-from cellwright.commands.common import json_option, print_json
+from cellwright.commands.common import is_typed, json_option, print_json
 
 if TYPE_CHECKING:
     from controlplane.history.moments import Moment
@@ -35,6 +35,7 @@ def export(file: str, database_url: str, force: bool, as_json: bool) -> None:
     """
     from controlplane.store.archive.transfer import export_log
 
+    as_json = as_json and (file != "-" or is_typed("as_json"))
     if file == "-" and (as_json or sys.stdout.isatty()):
         raise click.UsageError("name a FILE to write, such as log.jsonl.gz")
     if file != "-" and Path(file).is_file() and not force:

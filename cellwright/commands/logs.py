@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cellwright.commands import remote
-from cellwright.commands.common import json_option, print_json
+from cellwright.commands.common import json_option, one_of, print_json
 
 if TYPE_CHECKING:
     from cellwright.client.api import Api, Json
@@ -39,8 +39,8 @@ def command(
     from cellwright.client.jobs import find_job, is_finished, path_of, wait_for
     from cellwright.client.pod_logs import PodLogs, Selection
 
-    if follow and as_json:
-        raise click.UsageError("--json prints one document, so it cannot --follow")
+    form = one_of("follow", "as_json")
+    follow, as_json = form == "follow", form == "as_json"
     found, selection = find_job(api, job, namespace), Selection(**choices)
     several = _most_pods(found, selection) > 1
     if api.kube_context is None:

@@ -82,23 +82,6 @@ def complete_cluster(api: "Api") -> list[str]:
     return [cluster["name"] for cluster in api.get("/v1/clusters")["items"]]
 
 
-class Duration(click.ParamType[int]):
-    """Whole seconds, from `90`, `30m` or `1h30m`."""
-
-    name = "duration"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        from controlplane.history.moments import UNIT_SECONDS
-
-        text = "".join(str(value).lower().split())
-        text += "s" * text.isdecimal()
-        amount = r"(\d{1,9}(?:\.\d+)?)([a-z]+)"
-        parts = re.findall(amount, text)
-        if not re.fullmatch(f"(?:{amount})+", text) or any(u not in UNIT_SECONDS for _, u in parts):
-            self.fail(f"{value!r} is not a length of time, such as 90s, 30m or 1h30m", param, ctx)
-        return round(sum(float(number) * UNIT_SECONDS[unit] for number, unit in parts))
-
-
 LEVEL = click.Choice([level.value for level in Level], case_sensitive=False)
 PRIORITY = click.IntRange(0, MAX_PRIORITY)
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from cellwright.commands import history
-from cellwright.commands.common import json_option, print_json
+from cellwright.commands.common import json_option, one_of, print_json
 
 if TYPE_CHECKING:
     from controlplane.history.moments import Moment
@@ -37,12 +37,11 @@ def command(
     as_json: bool,
 ) -> None:
     """Show the cluster, the virtual clusters and their queues as they were. It only reads."""
-    if diff and to:
-        raise click.UsageError("--diff names both of its moments, so it takes no --to")
+    moments = diff if diff and one_of("diff", "to") == "diff" else (to,)
 
     async def show() -> None:
         async with history.open_source(database_url, file) as source:
-            await _show(source.log, diff or (to,), verify, as_json)
+            await _show(source.log, moments, verify, as_json)
 
     history.run(show())
 

@@ -7,19 +7,16 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
-from click.core import ParameterSource
 
 from cellwright.commands import history
-from cellwright.commands.common import json_option, print_json
-from cellwright.commands.config_file import load_config_file, read_limited
+from cellwright.commands.common import DurationType, json_option, print_json
 from cellwright.simulator.policies import read_policies
 
 if TYPE_CHECKING:
     from cellwright.simulator.failures import Failures
-    from cellwright.simulator.trace import Trace
     from controlplane.config.model import Config
 
 _EPILOG = """\b
@@ -28,24 +25,10 @@ Examples:
   cellwright simulate --config cluster.yaml --trace jobs.csv --policy cells,quota
   cellwright simulate --config now.yaml --config more.yaml --database-url URL --from '30d ago'
 
-A LENGTH is like 90 (seconds), 30m, 12h or 7d. """
+A DURATION is like 90 (seconds), 30m, 12h or 7d. """
 
 _PROGRESS_AFTER_SECONDS = 1
 _OUTPUT = click.Path(dir_okay=False, writable=True, readable=False, path_type=Path)
-
-
-class LengthType(click.ParamType[int]):
-    """In milliseconds."""
-
-    name = "length"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        from cellwright.simulator.inputs.values import Spelling
-
-        try:
-            return Spelling().length_ms(value.strip()) if isinstance(value, str) else int(value)
-        except ValueError as error:
-            self.fail(f"{value!r} {error}", param, ctx)
 
 
 @click.command(epilog=_EPILOG + history.TIME_HELP)
@@ -80,7 +63,7 @@ class LengthType(click.ParamType[int]):
 @click.option(
     "--checkpoint",
     "checkpoint_ms",
-    type=LengthType(),
+    type=DurationType(),
     help="Jobs save their work this often. Default: an interrupted job loses all of it.",
 )
 @click.option(
@@ -96,11 +79,13 @@ class LengthType(click.ParamType[int]):
     "--fail-node",
     "outages",
     multiple=True,
-    metavar="NODE@LENGTH[+LENGTH]",
+    metavar="NODE@DURATION[+DURATION]",
     help="Take a node down so long after the first submission, for so long. Repeatable.",
 )
-@click.option("--node-mtbf", type=LengthType(), help="Each node's mean time between failures.")
-@click.option("--node-repair", type=LengthType(), default="1h", help="How long a node stays down.")
+@click.option("--node-mtbf", type=DurationType(), help="Each node's mean time between failures.")
+@click.option(
+    "--node-repair", type=DurationType(), default="1h", help="How long a node stays down."
+)
 @click.option("--jobs-out", type=_OUTPUT, help="Write a CSV row for each job.")
 @click.option("--report", type=_OUTPUT, help="Write one HTML page of plots.")
 @json_option
@@ -127,6 +112,7 @@ def command(
     """Run the scheduler's core on a trace in virtual time, and report waits and fragmentation."""
     import msgspec
 
+    from cellwright.commands.workload import load_workload
     from cellwright.simulator.figures import summarize
     from cellwright.simulator.outputs.jobs_csv import write_jobs
     from cellwright.simulator.outputs.page import render_page
@@ -143,20 +129,9 @@ def command(
     if any(map(math.isnan, loads)):
         raise click.BadParameter("nan is not a factor", param_hint="--load")
     _check_outputs([jobs_out, report], [trace, *config_paths])
-    configs = {path: load_config_file(path).config for path in config_paths}
-    source = _chosen_source()
-    name = {"trace": trace, "database_url": "the event log"}.get(source) or "a synthetic workload"
-    try:
-        if source == "synthetic" and synthetic:
-            found = _synthetic(configs, synthetic, seed, (from_ms, to_ms))
-        else:
-            found = _read(
-                configs, trace if source == "trace" else None, database_url, (from_ms, to_ms)
-            )
-        if not found.jobs:
-            raise TraceError(" ".join(["there is no job to simulate.", *found.notes]))
-    except TraceError as error:
-        raise click.ClickException(f"{name}: {error}") from None
+    name, found, configs = load_workload(
+        config_paths, trace, database_url, synthetic, seed, (from_ms, to_ms)
+    )
     failures = _failures(configs, outages, node_mtbf, node_repair, seed)
     scenarios = [Scenario(c, p, n) for c in configs for n in dict.fromkeys(loads) for p in policies]
     try:
@@ -180,75 +155,13 @@ def _check_outputs(outputs: list[Path | None], inputs: list[str | None]) -> None
     """Before a long run, and before an input is written over."""
     taken = {Path(path).resolve() for path in inputs if path}
     for path in filter(None, outputs):
+        if str(path) == "-":
+            raise click.UsageError("standard output has the results; name a file instead of -")
         if path.resolve() in taken and (path.is_file() or not path.exists()):
             raise click.UsageError(f"{path} is named twice, and would be overwritten")
         if not (path.exists() or os.access(path.parent, os.W_OK)):
             raise click.ClickException(f"cannot write {path}: its folder is missing or read-only")
         taken.add(path.resolve())
-
-
-def _chosen_source() -> str:
-    """A flag wins over a variable that is set for other commands."""
-    context = click.get_current_context()
-    given = [name for name in ("trace", "database_url", "synthetic") if context.params[name]]
-    flags = [n for n in given if context.get_parameter_source(n) is ParameterSource.COMMANDLINE]
-    if len(flags or given) != 1:
-        raise click.UsageError("give one of --trace, --database-url and --synthetic")
-    return (flags or given)[0]
-
-
-def _refuse_period(period: tuple[int | None, int | None]) -> None:
-    if period != (None, None):
-        raise click.UsageError("--from and --to are for an event log")
-
-
-def _synthetic(
-    configs: dict[str, "Config"], jobs: int, seed: int, period: tuple[int | None, int | None]
-) -> "Trace":
-    from cellwright.dev.demo import example_config
-    from cellwright.simulator.inputs.synthetic import generate
-    from controlplane.config.reader import read_config
-
-    _refuse_period(period)
-    if not configs:
-        configs["the example cluster"] = read_config(example_config())
-    return generate(next(iter(configs.values())), jobs, seed)
-
-
-def _read(
-    configs: dict[str, "Config"],
-    path: str | None,
-    database_url: str | None,
-    period: tuple[int | None, int | None],
-) -> "Trace":
-    """An event log brings its own config, if none was given."""
-    import io
-
-    from cellwright.simulator.inputs.files import MAX_TRACE_BYTES, is_event_log, read_trace
-    from cellwright.simulator.trace import Trace, with_names_of
-
-    data = read_limited(path, MAX_TRACE_BYTES) if path else b""
-    if path and not is_event_log(data):
-        _refuse_period(period)
-        if not configs:
-            raise click.UsageError("give --config, the cluster to run the trace on")
-        found = read_trace(data)
-        return Trace(with_names_of(found.jobs, configs.values()), found.notes)
-
-    from cellwright.simulator.inputs.event_log import read_log
-    from controlplane.store.archive.exported import open_export
-
-    async def from_log() -> tuple["Trace", "Config"]:
-        if path:
-            with open_export(io.BytesIO(data), path) as log:
-                return await read_log(log, period, log.header.exported_ms)
-        async with history.open_source(database_url, None) as (stored, known_until_ms):
-            return await read_log(stored, period, known_until_ms)
-
-    trace, config = history.run(from_log())
-    if not configs:
-        configs["the log's config"] = config
-    return trace
 
 
 def _failures(

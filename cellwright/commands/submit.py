@@ -1,14 +1,14 @@
 """`cellwright submit`."""
 
 import dataclasses
+import math
 import os
 from typing import TYPE_CHECKING, Any
 
 import click
-from click.core import ParameterSource
 
 from cellwright.commands import remote
-from cellwright.commands.common import json_option, print_json
+from cellwright.commands.common import DurationType, is_typed, json_option, print_json
 
 if TYPE_CHECKING:
     from cellwright.client.api import Api, Json
@@ -52,7 +52,7 @@ def _variables(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) ->
     "--opportunistic", is_flag=True, help="Use anyone's idle GPUs, until they are needed."
 )
 @click.option("--within", metavar="TYPE", help="Keep all its GPUs in one of these, such as RACK.")
-@click.option("--max-runtime", type=remote.Duration(), help="Such as 2h. It may then start sooner.")
+@click.option("--max-runtime", type=DurationType(), help="Such as 2h. It may then start sooner.")
 @click.option("--max-retries", type=click.IntRange(0), help="How many pod failures it survives.")
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and submit nothing.")
 @click.option("--wait", is_flag=True, help="Then wait for its end, as `cellwright wait` does.")
@@ -110,18 +110,13 @@ def command(
     return None
 
 
-def _is_typed(option: str) -> bool:
-    source = click.get_current_context().get_parameter_source(option)
-    return source is ParameterSource.COMMANDLINE
-
-
 def _file_among(words: tuple[str, ...], image: str | None) -> str | None:
     """None if the words are a command."""
     if len(words) == 1 and (words[0] == "-" or words[0].endswith((".yaml", ".yml", ".json"))):
         return words[0]
     if image:
         return None
-    if len(words) == 1 and (os.path.exists(words[0]) or not _is_typed("gpus")):
+    if len(words) == 1 and (os.path.exists(words[0]) or not is_typed("gpus")):
         return words[0]
     raise click.UsageError("give one job file, or --image and then a command after --")
 
@@ -132,13 +127,15 @@ def _draft(file: str | None, words: tuple[str, ...], options: dict[str, Any]) ->
 
     of_role = {field.name: options[field.name] for field in dataclasses.fields(drafting.Workers)}
     options["opportunistic"] = options["opportunistic"] or None
+    if options["max_runtime"]:
+        options["max_runtime"] = math.ceil(options["max_runtime"] / 1000)
     fields = drafting.given({field: options[name] for name, field in _FIELD_BY_OPTION.items()})
     if file is None:
         return drafting.Workers(**of_role).job(words) | fields
-    for name in filter(_is_typed, of_role):
+    for name in filter(is_typed, of_role):
         flag = f"--{name.replace('_', '-')}"
         raise click.UsageError(f"{flag} is for a job without a file; set it in the file's roles")
-    typed = {field: options[name] for name, field in _FIELD_BY_OPTION.items() if _is_typed(name)}
+    typed = {field: options[name] for name, field in _FIELD_BY_OPTION.items() if is_typed(name)}
     return fields | drafting.read_job_file(file) | typed
 
 

@@ -3,7 +3,7 @@
 import click
 
 from cellwright.commands import history
-from cellwright.commands.common import json_option, print_json
+from cellwright.commands.common import json_option, one_of, print_json
 
 
 @click.command(epilog=history.TIME_HELP + " A date alone is the start of that day.")
@@ -27,8 +27,7 @@ def command(
     from controlplane.history import meter
     from controlplane.store.archive.usage import UsageReport, measure_usage
 
-    if as_csv and as_json:
-        raise click.UsageError("give --csv or --json, not both")
+    form = one_of("as_csv", "as_json")
     try:
         columns = meter.read_groupings(by)
     except ValueError as error:
@@ -39,9 +38,9 @@ def command(
             return await measure_usage(log, (from_ms, to_ms), known_until_ms, columns)
 
     report = history.run(measure())
-    if as_json:
+    if form == "as_json":
         print_json(report.document())
-    elif as_csv:
+    elif form == "as_csv":
         click.echo(meter.as_csv(report.rows, columns).encode(), nl=False)
     else:
         history.print_lines(usage_lines(report, columns, history.local_zone()))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from cellwright.commands import remote
-from cellwright.commands.common import json_option, print_json
+from cellwright.commands.common import DurationType, json_option, print_json
 
 if TYPE_CHECKING:
     from cellwright.client.api import Api
@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     default="finished",
     help="What to wait for.",
 )
-@click.option("--timeout", type=remote.Duration(), help="Such as 90s or 2h.  [default: none]")
+@click.option(
+    "--timeout", "timeout_ms", type=DurationType(), help="Such as 90s or 2h.  [default: none]"
+)
 @remote.namespace_option
 @json_option
 @remote.with_api
@@ -28,7 +30,7 @@ def command(
     api: "Api",
     jobs: tuple[str, ...],
     goal: str,
-    timeout: int | None,
+    timeout_ms: int | None,
     namespace: str | None,
     as_json: bool,
 ) -> None:
@@ -42,7 +44,8 @@ def command(
 
     until_running = goal == "running"
     found = [find_job(api, job, namespace) for job in jobs]
-    found = wait_for(api, found, until_running=until_running, timeout_seconds=timeout)
+    seconds = None if timeout_ms is None else timeout_ms / 1000
+    found = wait_for(api, found, until_running=until_running, timeout_seconds=seconds)
     if as_json:
         print_json(found[0] if len(jobs) == 1 else {"items": found})
     judge(found, until_running=until_running)

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from cellwright.job_check.manifests import Json, at, is_api_job, objects_in, templates_in
+from cellwright.tables import printable
 from controlplane import intake
 from controlplane.config.model import Config
 from controlplane.documents import DocumentError
@@ -20,8 +21,9 @@ from controlplane.policy.admission import objection
 from controlplane.state import State
 from workers.adapters.hived.adapter import HivedAdapter
 from workers.adapters.hived.spec import ENABLE_RESOURCE, SPEC
-from workers.adapters.parts.terms import Defaults, terms_of, with_terms
-from workers.adapters.plain import TEAM_LABEL, PlainPodAdapter
+from workers.adapters.parts.adapter import alone
+from workers.adapters.parts.terms import TEAM_LABEL, Defaults
+from workers.adapters.plain import PlainPodAdapter
 from workers.adapters.warnings import NOT_HANDED_OVER, misses_extender, pod_warnings
 from workers.jobs.adapter import template_shape, without_nulls
 from workers.kube.objects import Meta, Object, Pod
@@ -45,7 +47,7 @@ class Finding(NamedTuple):
     message: str
 
     def __str__(self) -> str:
-        return ": ".join(filter(None, self))
+        return printable(": ".join(filter(None, self)))
 
 
 @dataclass
@@ -159,10 +161,9 @@ class _Checker:
         shape = pod_shape(pod.spec, pod.metadata.namespace, pod.metadata.labels)
         if member := HivedAdapter().describe(pod, shape, self._lookup):
             return member
-        member = PlainPodAdapter().describe(pod, shape, self._lookup)
+        member = PlainPodAdapter().membership(pod, shape, alone(pod, defaults), self._lookup)
         root = Group(tuple(replace(each, template=shape) for each in member.gang.root.sets))
-        gang = with_terms(member.gang, {terms_of(pod)}, defaults, self._lookup)
-        return member._replace(gang=replace(gang, root=root))
+        return member._replace(gang=replace(member.gang, root=root))
 
     def _take_in(self, pod: Pod, member: Membership) -> tuple[str, ...]:
         """The core's warnings. Raises PodProblem for a gang that could never start."""

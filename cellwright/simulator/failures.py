@@ -5,8 +5,8 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cellwright.simulator.inputs.values import Spelling
 from cellwright.simulator.trace import TraceError
+from cellwright.spelling import read_length_ms
 
 MAX_FAILURES = 1_000_000
 
@@ -24,8 +24,9 @@ def read_outage(text: str, nodes: Container[str], repair_ms: int) -> Outage:
     if node and node not in nodes:
         raise ValueError(f"the config has no node {node!r}")
     try:
-        read = Spelling().length_ms
-        outage = Outage(node, read(start), read(length) if length else repair_ms)
+        outage = Outage(
+            node, read_length_ms(start), read_length_ms(length) if length else repair_ms
+        )
     except ValueError:
         outage = None
     if not (outage and outage.node and outage.length_ms):

@@ -2,11 +2,10 @@
 
 import re
 from functools import partial
-from itertools import chain
 
-from cellwright.simulator.inputs.table import Columns, Table
-from cellwright.simulator.inputs.values import Spelling, field, is_date, shown
+from cellwright.simulator.inputs.table import Columns, Table, field, shown
 from cellwright.simulator.trace import MAX_GPUS, Job, Trace
+from cellwright.spelling import Spelling, is_date
 from controlplane.gangs import MAX_GANG_PODS
 from controlplane.levels import MAX_PRIORITY, Level
 from controlplane.policy.words import listed
@@ -37,17 +36,17 @@ _DAY_NUMBER = re.compile(r"4\d{4}([.,]\d+)?")  # how a spreadsheet stores 2009 t
 
 
 def read(table: Table) -> Trace:
-    numbers = chain.from_iterable(map(table.values, _NUMERIC))
+    numbers = table.values(*_NUMERIC)
     reader = _Reader(Spelling(table.separator, numbers, table.values("submit_time")))
     ignored = table.ignored()
     notes = [f"These columns were ignored: {listed(ignored)}."] if ignored else []
-    times = list(table.values("submit_time"))
-    if all(map(_DAY_NUMBER.fullmatch, times)) and not all(map(str.isdecimal, times)):
+    jobs, times = table.convert(reader.job), partial(table.values, "submit_time")
+    if all(map(_DAY_NUMBER.fullmatch, times())) and not all(map(str.isdecimal, times())):
         notes.append(
             "submit_time was read as seconds, but looks like a spreadsheet's day numbers. "
             "If it is, format the column as dates and save it again."
         )
-    return Trace(table.convert(reader.job), notes)
+    return Trace(jobs, notes)
 
 
 class _Reader:

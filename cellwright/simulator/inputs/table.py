@@ -1,19 +1,21 @@
 """Finds the header and the rows in delimited text, or in columns that are aligned with spaces."""
 
 import csv
-import io
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple, TypeVar
 
-from cellwright.simulator.trace import MAX_JOBS, TraceError
+from cellwright.simulator.trace import TraceError
 
 T = TypeVar("T")
 
+MAX_ROW_CHARACTERS = 100_000
+
 _SEPARATORS = ",;\t| "
 _HEADER_LINES = 50  # titles and comments may come before the header
+_HEADER_CHARACTERS = 10_000
 _MOST_FAULTS = 10
 _COMMENT = re.compile(r"#(?!\w)|```")  # but #12 is a job's id
 _RULER = re.compile(r"\s*-+( +-+)+\s*")
@@ -41,15 +43,19 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Table:
+    """Its rows are read anew each time, so that a file which is refused takes no memory."""
+
     columns: Columns
     separator: str
     titles: list[str]
     places: dict[str, int]
-    rows: list[Row]
+    header_line: int
+    lines: Callable[[], Iterator[str]]
 
-    def values(self, column: str) -> Iterator[str]:
-        if (place := self.places.get(column)) is not None:
-            yield from (row.cells[place] for row in self.rows if place < len(row.cells))
+    def values(self, *columns: str) -> Iterator[str]:
+        places = [self.places[column] for column in columns if column in self.places]
+        for _, cells in self._rows():
+            yield from (cells[place] for place in places if place < len(cells))
 
     def ignored(self) -> list[str]:
         return [t for n, t in enumerate(self.titles) if t and n not in self.places.values()]
@@ -57,7 +63,7 @@ class Table:
     def convert(self, read_row: Callable[[int, dict[str, str]], T]) -> list[T]:
         """`read_row` raises ValueError for a bad row. The first few are all named."""
         results, faults = [], []
-        for line, cells in self.rows:
+        for line, cells in self._rows():
             try:
                 if any(cells[len(self.titles) :]):
                     raise ValueError(f"{len(cells)} values, under {len(self.titles)} columns")
@@ -72,22 +78,42 @@ class Table:
             raise TraceError("\n".join(faults))
         return results
 
+    def _rows(self) -> Iterator[Row]:
+        """Files that were joined repeat their header."""
+        lines = islice(self.lines(), self.header_line, None)
+        quoted = self.columns.quoted or self.separator != "|"
+        rows = _split(lines, self.header_line, self.separator, quoted)
+        return (row for row in rows if row.cells != self.titles and _has_data(row.cells))
 
-def read_table(text: str, kinds: Sequence[Columns]) -> Table:
+
+def shown(text: str) -> str:
+    return repr(text if len(text) <= 40 else f"{text[:40]}...")
+
+
+def field(row: dict[str, str], column: str, read: Callable[[str], T]) -> T:
+    """A reader's ValueError says what is wrong with the value. This adds which it is."""
+    text = row.get(column, "")
+    if not text:
+        raise ValueError(f"{column} is empty")
+    try:
+        return read(text)
+    except ValueError as error:
+        raise ValueError(f"{column} {shown(text)} {error}") from None
+
+
+def read_table(lines: Callable[[], Iterator[str]], kinds: Sequence[Columns]) -> Table:
     """The table of the kind whose columns the header has."""
-    if not text.strip():
+    top = [line[:_HEADER_CHARACTERS] for line in islice(lines(), _HEADER_LINES)]
+    if len(top) < _HEADER_LINES and not "".join(top).strip():
         raise TraceError("the file is empty")
-    lines = io.StringIO(text)
     nearest: tuple[int, str] = (1, f"no header line names {', '.join(kinds[0].required)}")
-    for number, line in enumerate(islice(lines, _HEADER_LINES), 1):
+    for number, line in enumerate(top, 1):
         for separator, columns in ((s, c) for s in _SEPARATORS for c in kinds):
             titles = _titles(line, separator)
             found = columns.find(titles)
             missing = [column for column in columns.required if column not in found]
             if not missing:
-                places = _places(found, number)
-                rows = _rows(lines, number, separator, columns.quoted or separator != "|")
-                return Table(columns, separator, titles, places, _data(rows, titles))
+                return Table(columns, separator, titles, _places(found, number), number, lines)
             if (known := len(columns.required) - len(missing)) > nearest[0]:
                 nearest = (known, f"line {number}: the header lacks {', '.join(missing)}")
     raise TraceError(nearest[1])
@@ -107,38 +133,41 @@ def _places(found: dict[str, list[int]], line: int) -> dict[str, int]:
     return {column: places[0] for column, places in found.items()}
 
 
-def _rows(lines: io.StringIO, header_line: int, separator: str, quoted: bool) -> Iterator[Row]:
-    if separator == " ":
-        start = lines.tell()
-        if _RULER.fullmatch(ruler := lines.readline()):
-            spans = [dashes.span() for dashes in re.finditer("-+", ruler)]
-            for number, line in enumerate(lines, header_line + 2):
-                yield Row(number, [line[left:right].strip() for left, right in spans])
-            return
-        lines.seek(start)
-    reader = csv.reader(
-        map(str.strip, lines) if separator == " " else lines,
-        delimiter=separator,
-        skipinitialspace=True,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+def _split(lines: Iterator[str], header_line: int, separator: str, quoted: bool) -> Iterator[Row]:
+    if separator != " ":
+        return _delimited(lines, header_line, separator, quoted)
+    first = next(lines, "")
+    if not _RULER.fullmatch(first):
+        return _delimited(map(str.strip, chain([first], lines)), header_line, separator, quoted)
+    spans = [dashes.span() for dashes in re.finditer("-+", first[:_HEADER_CHARACTERS])]
+    return (
+        Row(number, [line[left:right].strip() for left, right in spans if left < len(line)])
+        for number, line in enumerate(lines, header_line + 2)
     )
-    number = header_line + 1
-    try:
-        for cells in reader:
-            yield Row(number, [cell.strip() for cell in cells])
-            number = header_line + 1 + reader.line_num
-    except csv.Error as error:
-        raise TraceError(f"line {number}: {error}; is a quotation mark left open?") from None
 
 
-def _data(rows: Iterator[Row], titles: list[str]) -> list[Row]:
-    """Files that were joined repeat their header."""
-    kept = list(islice((r for r in rows if r.cells != titles and _has_data(r.cells)), MAX_JOBS + 1))
-    if len(kept) > MAX_JOBS:
-        raise TraceError(f"a trace may have {MAX_JOBS:,} rows")
-    return kept
+def _delimited(
+    lines: Iterator[str], header_line: int, separator: str, quoted: bool
+) -> Iterator[Row]:
+    number, characters = header_line + 1, 0  # of the row being read
+
+    def guarded() -> Iterator[str]:
+        """The csv module would take all that follows an open quotation mark for one value."""
+        nonlocal characters
+        for line in lines:
+            characters += len(line)
+            if characters > MAX_ROW_CHARACTERS:
+                break
+            yield line
+        if characters:
+            raise TraceError(f"line {number}: a quotation mark is left open")
+
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader(guarded(), delimiter=separator, skipinitialspace=True, quoting=quoting)
+    for cells in reader:
+        yield Row(number, list(map(str.strip, cells)))
+        number, characters = header_line + 1 + reader.line_num, 0
 
 
 def _has_data(cells: list[str]) -> bool:
-    is_comment = bool(cells) and _COMMENT.match(cells[0])
-    return not is_comment and any(cell.strip("\x1a\ufeff\u200b") for cell in cells)
+    return bool("".join(cells).strip("\x1a\ufeff\u200b")) and not _COMMENT.match(cells[0])

@@ -5,13 +5,11 @@ A value such as 1,250 or 03/04/2026 is read as the file's other values show, or 
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import TypeVar
+from functools import cached_property
 
 from controlplane.history.moments import UNIT_SECONDS, read_time
-
-T = TypeVar("T")
 
 MAX_SECONDS = 100 * 365 * 86_400
 
@@ -25,38 +23,41 @@ _YEAR = re.compile(r"(?<!\d)\d{4}(?!\d)")
 _LATEST_SECONDS = 1e11  # the year 5138; Unix time in milliseconds lies beyond
 
 
-def shown(text: str) -> str:
-    return repr(text if len(text) <= 40 else f"{text[:40]}...")
-
-
-def field(row: dict[str, str], column: str, read: Callable[[str], T]) -> T:
-    """A reader's ValueError says what is wrong with the value. This adds which it is."""
-    text = row.get(column, "")
-    if not text:
-        raise ValueError(f"{column} is empty")
+def read_length_ms(text: str) -> int:
+    """A length of time on a command line, where nothing shows whether 1:30 begins with hours."""
     try:
-        return read(text)
-    except ValueError as error:
-        raise ValueError(f"{column} {shown(text)} {error}") from None
+        if text.count(":") != 1:
+            return Spelling().length_ms(text.strip())
+    except ValueError:
+        pass
+    raise ValueError(f"{text!r} is not a length of time, such as 90s, 30m or 1h30m")
 
 
 class Spelling:
+    """The file's `numbers` and `dates` are gone through only if a value is in doubt."""
+
     def __init__(
         self, separator: str = ",", numbers: Iterable[str] = (), dates: Iterable[str] = ()
     ) -> None:
-        marks = set(filter(None, map(_decimal_mark, numbers)))
-        self._decimal = marks.pop() if len(marks) == 1 else "." if separator == "," else ""
-        self._likely_point = separator != ";"
-        short = [(int(m[1]), m[2], int(m[3])) for m in map(_SHORT_DATE.match, dates) if m]
+        self._separator, self._numbers, self._dates = separator, numbers, dates
+
+    @cached_property
+    def _decimal(self) -> str:
+        marks = set(filter(None, map(_decimal_mark, self._numbers)))
+        return marks.pop() if len(marks) == 1 else "." if self._separator == "," else ""
+
+    @cached_property
+    def _day_first(self) -> bool | None:
+        short = ((int(m[1]), m[2], int(m[3])) for m in map(_SHORT_DATE.match, self._dates) if m)
         orders = {a > 12 or mark == "." for a, mark, b in short if max(a, b) > 12 or mark == "."}
-        self._day_first = orders.pop() if len(orders) == 1 else None
+        return orders.pop() if len(orders) == 1 else None
 
     def number(self, text: str) -> float:
         if text.isdecimal() and len(text) < 16:
             return int(text)
         text = text.translate(_SPACING).replace("\u2212", "-")
-        decimal = _decimal_mark(text) or self._decimal
-        if not decimal and self._likely_point and "," not in text:
+        decimal = _decimal_mark(text) or (self._decimal if "," in text or "." in text else ".")
+        if not decimal and self._separator != ";" and "," not in text:
             decimal = "."
         if not decimal and any(grouped.fullmatch(text) for grouped in _GROUPED.values()):
             raise ValueError("may have a decimal mark or a thousands mark; leave out the latter")
