@@ -7,7 +7,6 @@ from workers.adapters.lws import LwsAdapter
 from workers.adapters.mpi import MpiAdapter
 from workers.adapters.plain import PlainPodAdapter
 from workers.adapters.podgroup import PodGroupAdapter
-from workers.adapters.priority import PriorityRefiner
 from workers.adapters.pytorch import PyTorchAdapter
 from workers.devices.claims import DeviceRefiner
 from workers.jobs.adapter import JobPodAdapter
@@ -26,4 +25,4 @@ ADAPTERS: tuple[Adapter, ...] = (
     PlainPodAdapter(),  # last: it takes any pod
 )
 
-REFINERS: tuple[Refiner, ...] = (PriorityRefiner(), VolumeRefiner(), DeviceRefiner())
+REFINERS: tuple[Refiner, ...] = (VolumeRefiner(), DeviceRefiner())

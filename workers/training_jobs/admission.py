@@ -6,7 +6,7 @@ A TrainingJob is trusted only if that policy is in force and was there before it
 
 from datetime import timedelta
 
-from workers.adapters.plain import USER_KEY
+from workers.adapters.parts.terms import USER_KEY
 from workers.kube.cache import Cache, Kind
 from workers.kube.objects import Meta, Object
 from workers.kube.protocol import Kube

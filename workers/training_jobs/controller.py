@@ -26,7 +26,7 @@ from controlplane.schema import Flaw
 from controlplane.store.database import Database
 from controlplane.store.jobs import find_job
 from controlplane.store.model import StoreUnavailable, Verdict
-from workers.adapters.plain import USER_KEY
+from workers.adapters.parts.terms import USER_KEY
 from workers.jobs.adapter import template_shape
 from workers.kube.cache import Cache
 from workers.kube.protocol import MERGE_PATCH, Kube, KubeError

@@ -7,6 +7,7 @@ from controlplane.config.model import Delivery
 from controlplane.gangs import Seat
 from controlplane.shapes import HostPort, PeerTerm, Requirement, Spread, Taint, Toleration
 from tests.support.objects import BIND_INFO, ISOLATION, SCHEDULING_SPEC, hived_pod, node, pod
+from tests.support.watched import Watched
 from workers.adapters.hived.adapter import HivedAdapter
 from workers.adapters.hived.bind_info import OLD_ISOLATION, BindInfoWriter
 from workers.adapters.plain import PlainPodAdapter
@@ -24,7 +25,7 @@ def decoded(kind, manifest):
 
 
 def report(manifest, ours=True):
-    translator = PodTranslator([HivedAdapter(), PlainPodAdapter()], [], lookup=None)
+    translator = PodTranslator([HivedAdapter(), PlainPodAdapter()], [], Watched().lookup)
     adopt = "nodeName" in manifest["spec"]
     return translator.report(decoded(PODS, manifest), ours=ours, adopt=adopt)
 

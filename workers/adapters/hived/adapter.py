@@ -10,7 +10,7 @@ from controlplane.gangs import GangSpec, Group, PodSet
 from controlplane.shapes import PodShape
 from workers.adapters.hived.fields import AnnotationError
 from workers.adapters.hived.spec import OPPORTUNISTIC, SPEC, read_request
-from workers.adapters.plain import with_pod_terms
+from workers.adapters.parts.terms import user_of
 from workers.kube.cache import Kind
 from workers.kube.objects import Pod, PodTemplate
 from workers.watchers.seams import Lookup, Membership, PodProblem
@@ -29,13 +29,16 @@ class HivedAdapter:
         # Labels differ from pod to pod, and matter to a template only if members select each other.
         selects_peers = shape.affinity or shape.anti_affinity or shape.spread
         labels = tuple(meta.labels.items()) if selects_peers else ()
+        may_preempt = pod.spec.preemption_policy != "Never"
+        terms = (user_of(meta), may_preempt, pod.spec.active_deadline_seconds)
         try:
-            gang, set_name, shape = _describe(text, meta.namespace, shape, labels)
+            member = _describe(text, meta.namespace, shape, labels, *terms)
         except AnnotationError as error:
             raise PodProblem(f"the annotation {SPEC} is invalid: {error}") from None
-        if not gang.name:
-            gang = replace(gang, name=f"{meta.namespace}/{meta.name}", generation=meta.uid)
-        return Membership(with_pod_terms(gang, pod), set_name, shape)
+        if member.gang.name:
+            return member
+        gang = replace(member.gang, name=f"{meta.namespace}/{meta.name}", generation=meta.uid)
+        return member._replace(gang=gang)
 
 
 def wants_old_isolation(pod: PodTemplate) -> bool:
@@ -49,8 +52,15 @@ def wants_old_isolation(pod: PodTemplate) -> bool:
 
 @lru_cache(maxsize=1024)
 def _describe(
-    text: str, namespace: str, shape: PodShape, labels: tuple[tuple[str, str], ...]
-) -> tuple[GangSpec, str, PodShape]:
+    text: str,
+    namespace: str,
+    shape: PodShape,
+    labels: tuple[tuple[str, str], ...],
+    user: str,
+    may_preempt: bool,
+    deadline_seconds: int | None,
+) -> Membership:
+    """Pods that are alike get the same object, which spares the core from comparing them."""
     request = read_request(text)
 
     def shape_of(members: PodSet) -> PodShape:
@@ -77,9 +87,12 @@ def _describe(
         root=fill(request.root),
         namespace=namespace,
         source=SOURCES[request.version],
+        user=user,
         priority=max(request.priority, 0),
         opportunistic=request.priority == OPPORTUNISTIC,
         pinned_cell=request.pinned_cell,
         lazy_preemption=request.lazy_preemption,
+        may_preempt=may_preempt,
+        max_runtime_seconds=deadline_seconds,
     )
-    return gang, request.own_set.name, shape_of(request.own_set)
+    return Membership(gang, request.own_set.name, shape_of(request.own_set))

@@ -10,8 +10,7 @@ from controlplane.gangs import GangSpec, Group, PodSet
 from controlplane.shapes import PodShape
 from workers.adapters.parts.owners import NoWorkload
 from workers.adapters.parts.siblings import Siblings
-from workers.adapters.parts.terms import Defaults, is_missing, terms_of, with_terms
-from workers.adapters.plain import user_of
+from workers.adapters.parts.terms import Defaults, is_missing, terms_of, user_of, with_terms
 from workers.kube.cache import Kind
 from workers.kube.objects import Pod
 from workers.watchers.seams import Lookup, Membership, PodProblem
@@ -50,7 +49,7 @@ class WorkloadAdapter(ABC):
             reading = self.read(pod, shape, lookup)
             if reading is None:
                 return None
-            member = self._membership(pod, shape, reading, lookup)
+            member = self.membership(pod, shape, reading, lookup)
         except PodProblem as problem:
             if not pod.spec.node_name:
                 raise
@@ -62,7 +61,7 @@ class WorkloadAdapter(ABC):
             return member._replace(set_name=placed.set_name)
         return member
 
-    def _membership(self, pod: Pod, shape: PodShape, read: Reading, lookup: Lookup) -> Membership:
+    def membership(self, pod: Pod, shape: PodShape, read: Reading, lookup: Lookup) -> Membership:
         meta = pod.metadata
         user_of(meta)  # for its complaint
         own = next((each for each in read.root.all_sets() if each.name == read.set_name), None)
@@ -87,7 +86,7 @@ class WorkloadAdapter(ABC):
         """A running pod stays in its gang and its quota, whatever happens to its workload."""
         placed = lookup.placed(pod)
         if placed is None:
-            return self._membership(pod, shape, alone(pod, Defaults()), lookup)
+            return self.membership(pod, shape, alone(pod, Defaults()), lookup)
         gang = placed.gang
         if over:
             gang = replace(gang, root=_only(gang.root, lookup.occupied_sets(pod)))

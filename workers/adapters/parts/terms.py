@@ -12,9 +12,12 @@ from controlplane.levels import LEVEL_WEIGHTS
 from workers.adapters.hived.fields import AnnotationError
 from workers.adapters.hived.spec import SPEC, read_request
 from workers.adapters.parts.priority import PRIORITY_CLASSES, rule_for
-from workers.adapters.plain import TEAM_LABEL, user_of
 from workers.kube.objects import Meta, Pod
 from workers.watchers.seams import Lookup, PodProblem
+
+TEAM_LABEL = "cellwright.io/virtual-cluster"
+USER_KEY = "cellwright.io/user"
+MAX_USER_LENGTH = 256
 
 
 class Terms(NamedTuple):
@@ -34,6 +37,16 @@ class Defaults(NamedTuple):
     metas: tuple[Meta, ...] = ()  # for the team and user, where no pod names one
     priority_class: str = ""  # wins over the pods'
     deadline_seconds: int | None = None
+
+
+def user_of(meta: Meta) -> str:
+    """Raises PodProblem."""
+    user = meta.labels.get(USER_KEY) or meta.annotations.get(USER_KEY, "").strip()
+    if len(user) > MAX_USER_LENGTH or not user.isprintable():
+        raise PodProblem(
+            f"the annotation {USER_KEY} must be one line of at most {MAX_USER_LENGTH} characters"
+        )
+    return user or meta.namespace
 
 
 def terms_of(pod: Pod) -> Terms:
