@@ -4,7 +4,12 @@ BIN := $(VENV)/bin
 PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11 python; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
 	&& echo $$python && break; done)
-INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
+FLAGS := --quiet --constraint constraints.txt
+PIP := $(BIN)/python -m pip install --disable-pip-version-check $(FLAGS)
+UV := $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode $(FLAGS)
+# uv takes a fifth of pip's time, but it does not read pip's settings, such as a mirror.
+install = { $(PIP) uv && $(UV) --editable $(1); } \
+	|| { echo "Trying again with pip ..." >&2; $(PIP) --editable $(1); }
 
 .PHONY: help dev test lint format
 
@@ -39,10 +44,10 @@ $(BIN)/pip:
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing Cellwright into $(VENV) ..."
-	@$(INSTALL) --quiet --editable .
+	@$(call install,.)
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing Cellwright and its test tools into $(VENV) ..."
-	@$(INSTALL) --quiet --editable '.[dev]'
+	@$(call install,'.[dev]')
 	@touch $@ $(VENV)/.installed
