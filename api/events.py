@@ -11,20 +11,21 @@ from aiohttp import web
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from api.auth import may_read_cluster, readable
+from api.auth import may_read_cluster
+from api.history import readable_lives
 from api.inputs import read_query
 from api.openapi import describe
+from api.paging import Limit
 from api.past import PAST, wall_clock_ms
 from api.problems import RETRY_SOON, Problem
-from api.schemas import Schema
-from api.services import SERVICES, json_response
+from api.schemas import Schema, json_response
+from api.services import SERVICES
 from controlplane.events import KINDS
 from controlplane.history.moments import read_time, rfc3339
 from controlplane.history.wording import sentence
 from controlplane.jobs.events import redacted
 from controlplane.schema import Input
 from controlplane.store.archive.source import PAGE_EVENTS, ArchiveError, Extent, Query, last_by
-from controlplane.store.archive.stories import find_lives
 from controlplane.store.chain import LogError, open_entry
 from controlplane.store.model import Entry, StoreUnavailable
 
@@ -54,7 +55,7 @@ class EventsQuery(Input):
     kind: str = Field("", description="Kinds of event, with commas between them.")
     gang: str = Field("", description="The name or id of a gang or job.")
     order: Literal["asc", "desc"] = "asc"
-    limit: int = Field(100, ge=1, le=1000)
+    limit: Limit = 100
     cursor: Number | None = Field(None, description="The `next` of the page before.")
     # A client that is generated from the schema would wait for the end of the answer.
     follow: SkipJsonSchema[bool] = False
@@ -104,7 +105,8 @@ async def events(request: web.Request) -> web.StreamResponse:
         query = await _bounds(request, asked, extent, follows)
         query = replace(query, kinds=_kinds(asked.kind))
         if asked.gang:
-            query = replace(query, gangs=await _readable_gangs(request, extent, asked.gang))
+            lives = await readable_lives(request, extent, asked.gang)
+            query = replace(query, gangs=tuple(life.id for life in lives))
         in_full = bool(query.gangs) or await may_read_cluster(request)
         if not follows:
             return await _page(request, query, extent, asked.limit, in_full)
@@ -151,15 +153,6 @@ def _kinds(text: str) -> tuple[str, ...]:
     if unknown := words - known.keys():
         raise Problem(400, f"{min(unknown)[:64]!r} is no kind of event. Use {', '.join(KINDS)}.")
     return tuple(known[word] for word in words)
-
-
-async def _readable_gangs(request: web.Request, extent: Extent, name: str) -> tuple[str, ...]:
-    past = request.app[PAST]
-    lives = await find_lives(past.log, extent, name, past.pace_for(request))
-    allowed = await readable(request, (life.spec.namespace for life in lives))
-    if gangs := tuple(life.id for life in lives if life.spec.namespace in allowed):
-        return gangs
-    raise Problem(404, f"The log has no gang or job {name!r} that you may read.")
 
 
 async def _items(request: web.Request, entries: list[Entry], in_full: bool) -> list[bytes]:

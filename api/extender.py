@@ -14,7 +14,8 @@ import msgspec
 from aiohttp import web
 
 from api.problems import Problem
-from api.services import SERVICES, Scheduler, json_response
+from api.schemas import json_response
+from api.services import SERVICES, Scheduler
 from controlplane.effects import Bind, Explain, effect_for
 from controlplane.reasons import Reason
 from controlplane.state import State

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from aiohttp import web
 from pydantic import Field
 
-from api import auth
+from api.gang_names import Named, as_the_caller_may_see, names_of
 from api.job_views import Place, Time, place_of, time_or_none
 from api.past import now_for
 from api.schemas import Schema
@@ -21,10 +21,12 @@ from controlplane.policy.forecast import TOO_FAR_BACK, Displaced, Estimate
 from controlplane.state import State
 
 FRESH_SECONDS = 1.0
-# A forecast holds up the event loop. A slow one is reused for this many times its cost, even if
-# the state has moved on, so that callers who poll cannot crowd out scheduling.
+# A forecast holds up the event loop. Where those of all teams together are slow, each is reused
+# for this many times that cost, even if the state has moved on, so that callers who poll cannot
+# crowd out scheduling.
 REST_FACTOR = 10
 SLOW_SECONDS = 0.1
+KEPT_SECONDS = 300.0
 
 
 class Explanation(Schema):
@@ -37,13 +39,7 @@ class Explanation(Schema):
     estimate_note: str | None = Field(description="Why there is no estimate.")
 
 
-class Victim(Schema):
-    """Where the caller may not read its namespace, all that names it is null."""
-
-    id: str | None
-    name: str | None
-    namespace: str | None
-    user: str | None
+class Victim(Named):
     level: Level
     pods: int = Field(description="That it would lose. With 0 it would run on as a borrower.")
 
@@ -65,11 +61,11 @@ class _Forecast(NamedTuple):
     made_at: float
     cost_seconds: float
 
-    def serves(self, state: State) -> bool:
-        age, rest = time.monotonic() - self.made_at, self.cost_seconds * REST_FACTOR
+    def serves(self, state: State, cost_of_all: float) -> bool:
+        age, rest = time.monotonic() - self.made_at, cost_of_all * REST_FACTOR
         if state.seq == self.seq:
             return age < max(FRESH_SECONDS, rest)
-        return self.cost_seconds > SLOW_SECONDS and age < rest
+        return cost_of_all > SLOW_SECONDS and age < rest
 
 
 _FORECASTS = web.AppKey("forecasts", dict[str, _Forecast])
@@ -81,9 +77,12 @@ def install_forecasts(app: web.Application) -> None:
 
 
 def estimates_for(request: web.Request, state: State, team: str) -> Mapping[str, Estimate]:
-    kept = {} if "at" in request.query else request.app[_FORECASTS]
-    if team not in kept or not kept[team].serves(state):
-        began, work_began = time.monotonic(), time.thread_time()
+    kept = {} if request.query.get("at") else request.app[_FORECASTS]
+    began, work_began = time.monotonic(), time.thread_time()
+    for name in [name for name, old in kept.items() if began - old.made_at > KEPT_SECONDS]:
+        del kept[name]
+    cost_of_all = sum(each.cost_seconds for each in kept.values())
+    if team not in kept or not kept[team].serves(state, cost_of_all):
         estimates = forecast.estimates(state, team, now_for(request))
         kept[team] = _Forecast(estimates, state.seq, began, time.thread_time() - work_began)
     return kept[team].estimates
@@ -125,8 +124,6 @@ def explanation(request: web.Request, state: State, job: Job) -> Explanation:
 async def dry_run_view(request: web.Request, state: State, job: Job) -> DryRunView:
     found = forecast.dry_run(state, gang_spec(job), now_for(request))
     victims = [_victim(state, each) for each in found.victims]
-    readable = await auth.readable(request, (each.gang.spec.namespace for each in found.victims))
-    nameless = dict.fromkeys(("id", "name", "namespace", "user"))
     return DryRunView(
         starts_now=found.wait is None,
         reason=found.wait.reason if found.wait else None,
@@ -134,17 +131,10 @@ async def dry_run_view(request: web.Request, state: State, job: Job) -> DryRunVi
         estimated_start=time_or_none(found.estimate.start_ms),
         estimate_note=found.estimate.why_unknown or None,
         placement=[place_of(slot) for slot in found.slots],
-        preempts=[v if v.namespace in readable else v.model_copy(update=nameless) for v in victims],
+        preempts=await as_the_caller_may_see(request, victims),
     )
 
 
 def _victim(state: State, displaced: Displaced) -> Victim:
-    gang, job = displaced.gang, state.jobs.get(displaced.gang.id)
-    return Victim(
-        id=gang.id,
-        name=job.spec.name if job else gang.spec.name,
-        namespace=gang.spec.namespace,
-        user=gang.spec.user,
-        level=gang.spec.level,
-        pods=displaced.pods,
-    )
+    gang = displaced.gang
+    return Victim(**names_of(state, gang), level=gang.spec.level, pods=displaced.pods)

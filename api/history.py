@@ -10,11 +10,12 @@ from api.inputs import read_query
 from api.openapi import describe
 from api.past import PAST, wall_clock_ms
 from api.problems import Problem
-from api.schemas import Schema
-from api.services import json_response
+from api.schemas import Schema, json_response
 from controlplane.history.meter import GROUPINGS, as_csv, read_groupings
 from controlplane.history.moments import read_time
+from controlplane.history.story import Life
 from controlplane.schema import Input
+from controlplane.store.archive.source import Extent
 from controlplane.store.archive.stories import find_lives, tell
 from controlplane.store.archive.usage import measure_usage
 
@@ -74,15 +75,21 @@ async def story(request: web.Request) -> web.Response:
     pace = past.pace_for(request)
     with past.admitted():
         extent = await past.log.extent()
-        lives = await find_lives(past.log, extent, name, pace)
-        allowed = await readable(request, (life.spec.namespace for life in lives))
-        lives = [life for life in lives if life.spec.namespace in allowed]
-        if not lives:
-            pruned = " Its oldest part was pruned." if extent.pruned_seq else ""
-            raise Problem(404, f"The log has no gang or job {name!r} that you may read.{pruned}")
+        lives = await readable_lives(request, extent, name)
         for life in lives:
             await tell(past.log, extent, life, pace)
     return json_response({"lives": [life.document() for life in lives]})
+
+
+async def readable_lives(request: web.Request, extent: Extent, name: str) -> list[Life]:
+    """At least one."""
+    past = request.app[PAST]
+    lives = await find_lives(past.log, extent, name, past.pace_for(request))
+    allowed = await readable(request, (life.spec.namespace for life in lives))
+    if lives := [life for life in lives if life.spec.namespace in allowed]:
+        return lives
+    pruned = " Its oldest part was pruned." if extent.pruned_seq else ""
+    raise Problem(404, f"The log has no gang or job {name!r} that you may read.{pruned}")
 
 
 @routes.get("/v1/usage")

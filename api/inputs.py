@@ -21,7 +21,7 @@ M = TypeVar("M", bound=BaseModel)
 def read_query(request: web.Request, model: type[M]) -> M:
     """An empty value counts as absent, and a repeated one as a list with commas."""
     query = request.query
-    given = {key: ",".join(filter(None, query.getall(key))) for key in query}
+    given = {key: ",".join(filter(None, query.getall(key))) for key in dict.fromkeys(query)}
     given = {key: value for key, value in given.items() if value}
     for key, value in given.items():
         if not value.isprintable():

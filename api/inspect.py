@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 from api.auth import readable
 from api.past import PAST, state_for
 from api.problems import Problem, as_problem
-from api.services import json_response
+from api.schemas import json_response
 from controlplane.state import State
 from controlplane.views.cell_trees import physical_cluster, virtual_clusters
 from controlplane.views.groups import Groups
@@ -28,7 +28,7 @@ _PATHS = ["/", *_EXTENDER, GROUPS, POD_GROUPS, STATUS, PHYSICAL, VIRTUAL]
 
 # The trees of a larger cluster take long enough to draw that a decision would wait for them.
 _DRAWN_IN_LINE_GPUS = 1_024
-_GROUPS_AT_ONCE = 1_000
+_GROUPS_AT_ONCE = 100
 
 routes = web.RouteTableDef()
 
@@ -67,11 +67,16 @@ async def add_final_slash(request: web.Request) -> web.Response:
 @routes.get(GROUPS)
 @routes.get(POD_GROUPS)
 async def list_groups(request: web.Request) -> web.Response:
-    names = sorted((await state_for(request)).named)
-    items: list[dict[str, object]] = []
-    for start in range(0, len(names), _GROUPS_AT_ONCE):
-        items += await _readable_groups(request, names[start : start + _GROUPS_AT_ONCE])
-        await request.app[PAST].pace_for(request)()
+    past, state = request.app[PAST], await state_for(request)
+    names, pace = sorted(state.named), past.pace_for(request)
+    groups, config = Groups(state), state.config
+    items: list[msgspec.Raw] = []
+    with past.admitted():
+        for start in range(0, len(names), _GROUPS_AT_ONCE):
+            await pace()
+            if state.config is not config:
+                groups, config = Groups(state), state.config
+            items += await _readable_groups(request, groups, names[start : start + _GROUPS_AT_ONCE])
     return json_response({"items": items or None})
 
 
@@ -79,17 +84,18 @@ async def list_groups(request: web.Request) -> web.Response:
 @routes.get(POD_GROUPS + "{name:.+}")
 async def show_group(request: web.Request) -> web.Response:
     name = request.match_info["name"]
-    for group in await _readable_groups(request, [name]):
+    for group in await _readable_groups(request, Groups(await state_for(request)), [name]):
         return json_response(group)
     raise Problem(400, f"Affinity group {name} does not exist, or still waits for a place.")
 
 
-async def _readable_groups(request: web.Request, names: list[str]) -> list[dict[str, object]]:
-    groups = Groups(await state_for(request))
+async def _readable_groups(
+    request: web.Request, groups: Groups, names: list[str]
+) -> list[msgspec.Raw]:
     gangs = [gang for name in names if (gang := groups.holder(name))]
-    found = [(gang.spec.namespace, groups.document(gang)) for gang in gangs]
+    found = [(gang.spec.namespace, msgspec.json.encode(groups.document(gang))) for gang in gangs]
     allowed = await readable(request, (namespace for namespace, _ in found))
-    return [document for namespace, document in found if namespace in allowed]
+    return [msgspec.Raw(document) for namespace, document in found if namespace in allowed]
 
 
 @routes.get(STATUS)
@@ -133,8 +139,16 @@ async def _draw(request: web.Request, view: Callable[[Survey], object]) -> web.R
         async with past.drawing:
             await past.pace_for(request)()
             found = survey(await state_for(request))
-            body = await asyncio.to_thread(lambda: msgspec.json.encode(view(found)))
+            body = await asyncio.to_thread(lambda: msgspec.json.encode(_by_tree(view(found))))
     return web.Response(body=body, content_type="application/json")
+
+
+def _by_tree(document: object) -> object:
+    """Encodes each tree alone, since other threads wait for as long as one call takes."""
+    if isinstance(document, dict):
+        return {key: _by_tree(value) for key, value in document.items()}
+    assert isinstance(document, list)
+    return [msgspec.Raw(msgspec.json.encode(tree)) for tree in document]
 
 
 def _gpus(state: State) -> int:

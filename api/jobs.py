@@ -156,7 +156,7 @@ async def list_all(request: web.Request) -> web.Response:
         return await _list_as_it_was(request, query, wanted)
     await services.scheduler.refresh()
     running = services.scheduler.state.job_index.running
-    rows, more = await list_jobs(database, wanted, running, query.page_size, MAX_PAGE_BYTES)
+    rows, more = await list_jobs(database, wanted, running, query.limit, MAX_PAGE_BYTES)
     jobs = [await _current(request, row) for row in rows]
     state = services.scheduler.state
     items = [
@@ -174,7 +174,7 @@ async def _list_as_it_was(
     state, database = await state_for(request), request.app[SERVICES].database
     before = min(wanted.before_seq or state.seq + 1, state.seq + 1)
     wanted = dataclasses.replace(wanted, level=None, states=(), before_seq=before)
-    rows, more = await list_jobs(database, wanted, (), query.page_size, MAX_PAGE_BYTES)
+    rows, more = await list_jobs(database, wanted, (), query.limit, MAX_PAGE_BYTES)
     items = [
         job_view(state, job, with_pods=False)
         for job in (state.jobs.get(row.id, row) for row in rows)

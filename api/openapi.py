@@ -13,8 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
 from api.auth import needs_token
-from api.schemas import Schema
-from api.services import json_response
+from api.schemas import Schema, json_response
 
 routes = web.RouteTableDef()
 

@@ -1,20 +1,24 @@
 """The query of a list that comes in pages."""
 
-from pydantic import Field
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
 
 from api.past import StateQuery
 
 MAX_PAGE_ITEMS = 1_000
 MAX_PAGE_BYTES = 4 * 1024 * 1024
 
+Limit = Annotated[
+    int,
+    Field(ge=1, description=f"A page has at most {MAX_PAGE_ITEMS:,} items."),
+    AfterValidator(lambda asked: min(asked, MAX_PAGE_ITEMS)),
+]
+
 
 class PageQuery(StateQuery):
-    limit: int = Field(100, ge=1, description=f"A page has at most {MAX_PAGE_ITEMS:,} items.")
+    limit: Limit = 100
     cursor: str | None = Field(None, pattern=r"^[0-9]{1,18}$", description="The last `next`.")
-
-    @property
-    def page_size(self) -> int:
-        return min(self.limit, MAX_PAGE_ITEMS)
 
     @property
     def cursor_number(self) -> int | None:

@@ -5,13 +5,13 @@ from itertools import islice
 from aiohttp import web
 from pydantic import Field
 
-from api import auth
 from api.forecasts import estimate_of, estimates_for
+from api.gang_names import Named, as_the_caller_may_see, names_of
 from api.inputs import read_query
 from api.job_views import Time
 from api.openapi import describe
 from api.paging import PageQuery
-from api.past import now_for, state_for
+from api.past import PAST, now_for, state_for
 from api.problems import Problem
 from api.schemas import Schema, model_response
 from api.services import SERVICES
@@ -23,17 +23,9 @@ from controlplane.state import State
 
 routes = web.RouteTableDef()
 
-_PRIVATE = ("id", "name", "namespace", "user", "message")
 
-
-class QueueEntry(Schema):
-    """Where the caller may not read its namespace, all that names it is null."""
-
+class QueueEntry(Named):
     position: int = Field(description="1 goes next.")
-    id: str | None
-    name: str | None
-    namespace: str | None
-    user: str | None
     source: str = Field(description="`job`, or the kind of workload that its pods come from.")
     level: Level
     level_weight: int
@@ -66,8 +58,10 @@ class QueueList(Schema):
 async def every_queue(request: web.Request) -> web.Response:
     query = read_query(request, PageQuery)
     await request.app[SERVICES].scheduler.refresh()
-    teams = list((await state_for(request)).config.teams)
-    items = [await _page(request, team, query) for team in teams]
+    items, pace = [], request.app[PAST].pace_for(request)
+    for team in list((await state_for(request)).config.teams):
+        items.append(await _page(request, team, query))
+        await pace()
     return model_response(QueueList(items=items, next=None))
 
 
@@ -87,18 +81,14 @@ async def _page(request: web.Request, team: str, query: PageQuery) -> Queue:
     state, now_ms = await state_for(request), now_for(request)
     waiting = queue.length(state, team)
     start = min(query.cursor_number or 0, waiting)
-    end = start + query.page_size
+    end = start + query.limit
     gangs = list(islice(queue.in_order(state, team, now_ms), start, end))
     estimates = estimates_for(request, state, team) if gangs else {}
     items = [
         _entry(state, gang, position, *estimate_of(estimates, gang.id, position))
         for position, gang in enumerate(gangs, start + 1)
     ]
-    readable = await auth.readable(request, (gang.spec.namespace for gang in gangs))
-    items = [
-        item if item.namespace in readable else item.model_copy(update=dict.fromkeys(_PRIVATE))
-        for item in items
-    ]
+    items = await as_the_caller_may_see(request, items, "message")
     more = str(end) if end < waiting else None
     return Queue(virtual_cluster=team, waiting=waiting, items=items, next=more)
 
@@ -106,13 +96,10 @@ async def _page(request: web.Request, team: str, query: PageQuery) -> Queue:
 def _entry(
     state: State, gang: Gang, position: int, start: str | None, note: str | None
 ) -> QueueEntry:
-    spec, job = gang.spec, state.jobs.get(gang.id)
+    spec = gang.spec
     return QueueEntry(
+        **names_of(state, gang),
         position=position,
-        id=gang.id,
-        name=job.spec.name if job else spec.name,
-        namespace=spec.namespace,
-        user=spec.user,
         source=spec.source,
         level=spec.level,
         level_weight=LEVEL_WEIGHTS[spec.level],

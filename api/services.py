@@ -1,17 +1,15 @@
 """What a handler may use. The loops live in `workers`, so they appear here as protocols."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-import msgspec
 from aiohttp import web
 
 from api.rates import DEFAULT_REQUEST_RATE
 from controlplane.jobs.specs import ShapeReader
 from controlplane.state import State
 from controlplane.store.database import Database
-from controlplane.store.model import Reply, Status
+from controlplane.store.model import Reply
 
 
 class Scheduler(Protocol):
@@ -23,7 +21,15 @@ class Scheduler(Protocol):
     def has_state(self) -> bool:
         """False until the log is folded, at start or after a restore of the database."""
 
-    def status(self) -> Status: ...
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def leader(self) -> str | None:
+        """The name of the replica that holds the lease, as far as this one knows."""
+
+    @property
+    def epoch(self) -> int: ...
 
     def unready(self) -> str: ...
 
@@ -52,10 +58,3 @@ class Services:
 
 
 SERVICES = web.AppKey("services", Services)
-
-
-def json_response(
-    document: object, status: int = 200, headers: Mapping[str, str] | None = None
-) -> web.Response:
-    body = msgspec.json.encode(document)
-    return web.Response(body=body, status=status, headers=headers, content_type="application/json")

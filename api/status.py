@@ -1,6 +1,6 @@
 """Probes, metrics, and where this replica stands."""
 
-from dataclasses import asdict, replace
+from typing import Literal
 
 from aiohttp import web
 
@@ -17,7 +17,7 @@ METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 class StatusView(Schema):
     replica: str
-    role: str
+    role: Literal["leader", "follower"]
     leader: str | None
     epoch: int
     seq: int
@@ -47,8 +47,14 @@ async def metrics(request: web.Request) -> web.Response:
 @describe("Say where this replica stands", query=StateQuery, answer=StatusView)
 async def status(request: web.Request) -> web.Response:
     """With `?at=`, `seq` and `stateHash` are those of that moment."""
-    now = request.app[SERVICES].scheduler.status()
-    if request.query.get("at"):
-        state = await state_for(request)
-        now = replace(now, seq=state.seq, state_hash=state.hash())
-    return model_response(StatusView(**asdict(now)))
+    scheduler, state = request.app[SERVICES].scheduler, await state_for(request)
+    leader = scheduler.leader
+    view = StatusView(
+        replica=scheduler.name,
+        role="leader" if leader == scheduler.name else "follower",
+        leader=leader,
+        epoch=scheduler.epoch,
+        seq=state.seq,
+        state_hash=state.hash(),
+    )
+    return model_response(view)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from controlplane.config.model import Config
 from controlplane.state import State
 from controlplane.store import chain
-from controlplane.store.model import Head, Hint, Reply, Status, Store, StoreUnavailable
+from controlplane.store.model import Head, Hint, Reply, Store, StoreUnavailable
 from workers.allocator import Allocator
 from workers.clock import Alarm, Clock
 from workers.config_file import LOAD_CONFIG, ConfigLoader, handle_load
@@ -78,7 +78,7 @@ class Scheduler:
 
     @property
     def leading_epoch(self) -> int | None:
-        """None unless it leads. Unlike `status`, this hashes nothing."""
+        """None unless it leads."""
         return self._lease.token.epoch if self._lease and self._lease.held() else None
 
     @property
@@ -97,14 +97,14 @@ class Scheduler:
     def metrics(self) -> bytes:
         return self._exporter.scrape()
 
-    def status(self) -> Status:
+    @property
+    def leader(self) -> str | None:
         lease, head = self._lease, self._head
-        leading = lease is not None and lease.held()
-        leader = self.name if leading else None
-        if head and not lease and head.leader not in ("", self.name) and not head.lease_expired:
-            leader = head.leader
-        role = "leader" if leading else "follower"
-        return Status(self.name, role, leader, self.epoch, self.state.seq, self.state.hash())
+        if lease:
+            return self.name if lease.held() else None
+        if head and head.leader not in ("", self.name) and not head.lease_expired:
+            return head.leader
+        return None
 
     def unready(self) -> str:
         """Why this replica should get no traffic, or nothing if it is ready."""

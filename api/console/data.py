@@ -14,7 +14,8 @@ from api.forecasts import estimate_of, estimates_for
 from api.inputs import read_query
 from api.past import PAST, StateQuery, now_for, state_for
 from api.problems import Problem
-from api.services import SERVICES, json_response
+from api.schemas import json_response
+from api.services import SERVICES
 from controlplane.history.moments import rfc3339
 from controlplane.jobs.standing import standing
 from controlplane.policy import queue

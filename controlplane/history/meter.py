@@ -51,24 +51,18 @@ class Meter:
         changes.clear()
         self._recount([*changed, *slots] if isinstance(event, ConfigLoaded) else changed)
 
-    def finish(self, to_ms: int, by: Sequence[str]) -> list[Row]:
+    def finish(self, to_ms: int, by: Sequence[str], only_user: str | None) -> list[Row]:
         for key in list(self._holdings):
             self._close(key, to_ms)
         totals: dict[tuple[str, ...], list[int]] = {}
         for account, gpu_ms in self._gpu_ms.items():
-            group = tuple(str(account[GROUPINGS.index(name)]) for name in by)
-            totals.setdefault(group, [0, 0])[account.borrowed] += gpu_ms
+            if only_user in (None, account.user):
+                group = tuple(str(account[GROUPINGS.index(name)]) for name in by)
+                totals.setdefault(group, [0, 0])[account.borrowed] += gpu_ms
         return [
             dict(zip([*by, *FIGURES], [*group, *map(_hours, (own, lent, own + lent))], strict=True))
             for group, (own, lent) in sorted(totals.items())
         ]
-
-    def only(self, user: str) -> None:
-        """Forget everyone else. Call it after the last event."""
-        self._holdings = {
-            k: held for k, held in self._holdings.items() if held.account.user == user
-        }
-        self._gpu_ms = Counter({k: ms for k, ms in self._gpu_ms.items() if k.user == user})
 
     def _recount(self, keys: Iterable[SlotKey]) -> None:
         state = self._state

@@ -53,18 +53,6 @@ class Head:
 
 
 @dataclass(frozen=True, slots=True)
-class Status:
-    """Where one replica stands."""
-
-    replica: str
-    role: str
-    leader: str | None
-    epoch: int
-    seq: int
-    state_hash: str
-
-
-@dataclass(frozen=True, slots=True)
 class StoredSnapshot:
     position: Position
     at_ms: int

@@ -16,7 +16,6 @@ from controlplane.fold import fold
 from controlplane.store.archive.prune import prune
 from controlplane.store.archive.stored import StoredLog
 from controlplane.store.database import Database
-from controlplane.store.model import Status
 from tests.support import sample_log as sample
 from tests.support.streams import next_events
 from tests.support.waiting import eventually
@@ -32,7 +31,9 @@ async def api(database_url):
         state=state,
         has_state=True,
         refresh=lambda: asyncio.sleep(0),
-        status=lambda: Status("me", "follower", None, 1, state.seq, state.hash()),
+        name="me",
+        leader=None,
+        epoch=1,
     )
     app = create_app(Services(scheduler, database, kube=None, auth="none", read_shape=None))
     async with TestClient(TestServer(app)) as client:

@@ -53,7 +53,7 @@ class Member:
 
     @property
     def leads(self):
-        return not self.process.dead and self.scheduler.status().role == "leader"
+        return not self.process.dead and self.scheduler.leading_epoch is not None
 
     def kill(self):
         self.process.dead = True  # cuts its links, so that its clean-up reaches nobody

@@ -9,7 +9,7 @@ from controlplane.gangs import GangSpec
 from controlplane.history.story import Life
 from controlplane.store import chain
 from controlplane.store.archive.source import Extent, Log, Pace, Query, find_all, flat_out
-from controlplane.store.model import Entry
+from controlplane.store.model import Entry, StoredSnapshot
 
 MAX_LIVES = 100
 
@@ -22,7 +22,8 @@ async def find_lives(log: Log, extent: Extent, name: str, pace: Pace = flat_out)
     arrivals = await log.find(Query(*whole, kinds=("GangArrived",), gangs=(name,)), 1)
     if arrivals:
         return [_life_from(arrivals[0])]
-    lives = await _lives_at_start(log, extent, name)
+    start = await log.snapshot(extent.pruned_seq) if extent.pruned_seq else None
+    lives = await asyncio.to_thread(_lives_in, start, name) if start else []
     async for entry in find_all(log, Query(*whole, ("GangArrived",), (), _as_stored(name)), pace):
         life = _life_from(entry)
         if _is_called(life.id, life.spec, name):
@@ -53,16 +54,11 @@ def _life_from(entry: Entry) -> Life:
     return Life(event.gang, event.spec)
 
 
-async def _lives_at_start(log: Log, extent: Extent, name: str) -> list[Life]:
-    stored = await log.snapshot(extent.pruned_seq) if extent.pruned_seq else None
-    if stored is None:
-        return []
-    start = await asyncio.to_thread(chain.open_snapshot, stored)
-    lives = {
-        gang.id: Life(gang.id, gang.spec, truncated=True)
-        for gang in sorted(start.gangs, key=lambda gang: gang.order)
-        if _is_called(gang.id, gang.spec, name)
-    }
+def _lives_in(stored: StoredSnapshot, name: str) -> list[Life]:
+    start = chain.open_snapshot(stored)
+    called = [gang for gang in start.gangs if _is_called(gang.id, gang.spec, name)]
+    called.sort(key=lambda gang: gang.order)
+    lives = {gang.id: Life(gang.id, gang.spec, truncated=True) for gang in called[-MAX_LIVES:]}
     for pod in start.pods:
         if pod.gang in lives:
             lives[pod.gang].pod_names[pod.info.uid] = pod.info.name

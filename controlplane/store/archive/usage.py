@@ -1,5 +1,6 @@
 """The GPU-hours of a period, folded from a log."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -49,8 +50,8 @@ async def measure_usage(
         note = f"The log before {rfc3339(first_ms)} was pruned, so earlier usage is not counted."
     from_ms = min(from_ms, to_ms)
     replay = await replay_to(log, await last_by(log, extent, from_ms), pace)
-    meter = Meter(replay.state, from_ms)
+    # Both ends of the period visit every slot. Nobody else has this state, so a thread may.
+    meter = await asyncio.to_thread(Meter, replay.state, from_ms)
     await replay.advance(await last_by(log, extent, to_ms), pace, meter.folded)
-    if only_user is not None:
-        meter.only(only_user)
-    return UsageReport(from_ms, to_ms, meter.finish(to_ms, by), note)
+    rows = await asyncio.to_thread(meter.finish, to_ms, by, only_user)
+    return UsageReport(from_ms, to_ms, rows, note)
