@@ -40,7 +40,7 @@ class IndexedJobAdapter(WorkloadAdapter):
         # The status lags behind the pods, but outlasts them.
         succeeded = max(status.succeeded, siblings.done(job.metadata).total())
         left = max(0, size - succeeded - _count_indexes(status.failed_indexes))
-        root = Group(sets=tuple(pod_sets([Role(ANY_ROLE, left)], None, siblings)))
+        root = Group(sets=pod_sets([Role(ANY_ROLE, left)], None, siblings))
         return Reading(owner.name, owner.uid, root, ANY_ROLE, siblings, defaults)
 
 

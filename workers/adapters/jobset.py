@@ -1,6 +1,6 @@
 """A JobSet is one gang of all its Jobs' pods. Jobs that wait for others to end are later gangs."""
 
-import hashlib
+from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 
 import msgspec
@@ -21,10 +21,19 @@ from workers.adapters.parts.owners import (
     workload_kind,
 )
 from workers.adapters.parts.priority import PRIORITY_CLASSES
-from workers.adapters.parts.roles import Declared, Role, declare, joins_gang, kept_apart, pod_sets
-from workers.adapters.parts.siblings import Census, Done, Siblings
+from workers.adapters.parts.roles import (
+    Declared,
+    Role,
+    declare,
+    joins_gang,
+    kept_apart,
+    label_digest,
+    pod_sets,
+)
+from workers.adapters.parts.siblings import Census, Done, Siblings, Standing
 from workers.adapters.parts.terms import Defaults
 from workers.kube.objects import Fields, Meta, Object, OwnerReference, Pod, PodTemplate
+from workers.memo import Memo
 from workers.watchers.seams import Lookup, PodProblem
 
 PREFIX = "jobset.sigs.k8s.io/"
@@ -109,6 +118,9 @@ class JobSetAdapter(WorkloadAdapter):
     source = "jobset"
     kinds = (JOB_SETS, JOBS, *GROUP_KINDS, PRIORITY_CLASSES)
 
+    def __init__(self) -> None:
+        self._trees: Memo[Group] = Memo()
+
     def read(self, pod: Pod, shape: PodShape, lookup: Lookup) -> Reading | None:
         meta = pod.metadata
         if NAME not in meta.labels:
@@ -131,19 +143,16 @@ class JobSetAdapter(WorkloadAdapter):
         group = group_of(meta, owner, lookup)
         siblings = Siblings(_CENSUS, pod, lookup)
         done = siblings.done(jobset.metadata)
-        roles = [
-            each
-            for name, late in stage.items()
-            for each in _roles(jobset, jobs[name], late, done, lookup)
-        ]
+        templates = {
+            name: _declared(jobset, jobs[name], late, lookup) for name, late in stage.items()
+        }
         minimum = group.spec.min_member if group else 0
-        succeeded = sum(n for each, n in done.items() if each.role.partition(".")[0] in stage)
-        needed = minimum - succeeded if minimum else None
-        sets = pod_sets([role for role, _ in roles], needed, siblings)
-        placed = [(each, topology) for each, (_, topology) in zip(sets, roles, strict=True)]
-        root = Group(
-            sets=tuple(each for each, topology in placed if not topology),
-            groups=tuple(Group((each,), within_label=label) for each, label in placed if label),
+        # A minimum below the size is shared out by who has pods, so those count as inputs.
+        supply = [dict(siblings.by_role(each)) for each in Standing] if minimum else None
+        root = self._trees.get(
+            (jobset.metadata.key, *stage),
+            (jobset, templates, dict(done), minimum, supply),
+            lambda: _tree(jobset, templates, done, minimum, siblings),
         )
         topology = _exclusive_topology(jobset, own)
         if topology and JOB_KEY in meta.labels:
@@ -158,8 +167,8 @@ class JobSetAdapter(WorkloadAdapter):
             siblings=siblings,
             defaults=Defaults(
                 metas=(*(each.pods.metadata for each in jobs.values()), jobset.metadata),
-                priority_class=group.spec.priority_class_name if group else "",
                 deadline_seconds=max(deadlines) if all(deadlines) else None,
+                group=group,
             ),
             shape=shape,
         )
@@ -193,10 +202,43 @@ def _stage_of(own: str, spec: JobSetSpec) -> dict[str, bool]:
     return {name: late[name] for name, ended in ended_before.items() if ended == ended_before[own]}
 
 
+def _declared(jobset: JobSet, job: ReplicatedJob, late: bool, lookup: Lookup) -> Declared | None:
+    # With a domain for each Job, the webhook admits its other pods only once its first is bound.
+    if not (late or _exclusive_topology(jobset, job)):
+        return None
+    meta = jobset.metadata
+    return declare(job.pods, meta.namespace, {NAME: meta.name, REPLICATED_JOB: job.name}, lookup)
+
+
+def _tree(
+    jobset: JobSet,
+    templates: Mapping[str, Declared | None],
+    done: Mapping[Done, int],
+    minimum: int,
+    siblings: Siblings,
+) -> Group:
+    by_job: dict[str, Counter[str]] = {}
+    for each, count in done.items():
+        by_job.setdefault(each.role, Counter())[each.owner_uid] += count
+    roles = [
+        each
+        for job in jobset.spec.replicated_jobs
+        if job.name in templates
+        for each in _roles(jobset, job, templates[job.name], by_job)
+    ]
+    succeeded = sum(n for each, n in done.items() if each.role.partition(".")[0] in templates)
+    sets = pod_sets([role for role, _ in roles], minimum - succeeded if minimum else None, siblings)
+    placed = [(each, topology) for each, (_, topology) in zip(sets, roles, strict=True)]
+    return Group(
+        sets=tuple(each for each, topology in placed if not topology),
+        groups=tuple(Group((each,), within_label=label) for each, label in placed if label),
+    )
+
+
 def _roles(
-    jobset: JobSet, job: ReplicatedJob, late: bool, done: Mapping[Done, int], lookup: Lookup
+    jobset: JobSet, job: ReplicatedJob, declared: Declared | None, done: Mapping[str, Counter[str]]
 ) -> Iterator[tuple[Role, str]]:
-    """Each role, with the node label of the domain that it has to itself."""
+    """Each role, with the node label of its own domain. `done` counts pods by role and Job."""
     meta, spec = jobset.metadata, job.template.spec
     if job.replicas > MAX_GANG_PODS:
         raise PodProblem(f"its JobSet has {job.replicas:,} Jobs; the limit is {MAX_GANG_PODS:,}")
@@ -204,26 +246,19 @@ def _roles(
     at_once = min(spec.parallelism, completions)
 
     def left(role: str, jobs: int) -> int:
-        by_job: dict[str, int] = {}
-        for each, count in done.items():
-            if each.role == role:
-                by_job[each.owner_uid] = by_job.get(each.owner_uid, 0) + count
-        begun = sum(max(0, min(at_once, completions - count)) for count in by_job.values())
-        return begun + max(0, jobs - len(by_job)) * at_once
+        counts = done.get(role, Counter()).values()
+        begun = sum(max(0, min(at_once, completions - count)) for count in counts)
+        return begun + max(0, jobs - len(counts)) * at_once
 
-    labels = {NAME: meta.name, REPLICATED_JOB: job.name}
     topology = _exclusive_topology(jobset, job)
-    declared = declare(job.pods, meta.namespace, labels, lookup) if late or topology else None
     if not (topology and declared):
         # The status outlasts the pods of Jobs that have finished.
         ended = sum(s.succeeded for s in jobset.status.replicated_jobs_status if s.name == job.name)
         count = min(left(job.name, job.replicas), max(0, job.replicas - ended) * at_once)
         yield Role(job.name, count, declared=declared), ""
         return
-    # JobSet's webhook admits a Job's other pods only once its first pod is bound.
     for index in range(job.replicas):
-        job_name = f"{meta.namespace}/{meta.name}-{job.name}-{index}"
-        key = hashlib.sha1(job_name.encode(), usedforsecurity=False).hexdigest()
+        key = label_digest(f"{meta.namespace}/{meta.name}-{job.name}-{index}")
         own_labels = declared.labels | {JOB_INDEX: str(index), JOB_KEY: key}
         apart = Declared(_exclusive(declared.shape, topology, key), own_labels)
         role = f"{job.name}.{index}"

@@ -1,9 +1,7 @@
 """Each group of a LeaderWorkerSet is a gang, whose workers may not exist until its leader runs."""
 
-import hashlib
 from collections import Counter
-from collections.abc import Hashable, Mapping
-from functools import lru_cache
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import msgspec
@@ -13,10 +11,19 @@ from controlplane.shapes import PeerTerm, PodShape
 from workers.adapters.hived.spec import SPEC
 from workers.adapters.parts.adapter import Reading, WorkloadAdapter
 from workers.adapters.parts.owners import NoWorkload, controller, find, workload_kind
-from workers.adapters.parts.roles import Declared, Role, declare, joins_gang, kept_apart, pod_sets
+from workers.adapters.parts.roles import (
+    Declared,
+    Role,
+    declare,
+    joins_gang,
+    kept_apart,
+    label_digest,
+    pod_sets,
+)
 from workers.adapters.parts.siblings import Census, Siblings
 from workers.adapters.parts.terms import Defaults
 from workers.kube.objects import Fields, Meta, Object, OwnerReference, Pod, PodTemplate
+from workers.memo import Memo
 from workers.watchers.seams import Lookup, PodProblem
 
 PREFIX = "leaderworkerset.sigs.k8s.io/"
@@ -32,6 +39,7 @@ SUBGROUP_SIZE = PREFIX + "subgroup-size"
 SUBGROUP_TYPE = PREFIX + "subgroup-policy-type"
 EXCLUSIVE = PREFIX + "exclusive-topology"
 SUBGROUP_EXCLUSIVE = PREFIX + "subgroup-exclusive-topology"
+POD_INDEX = "apps.kubernetes.io/pod-index"
 
 LEADER = "leader"
 
@@ -75,14 +83,15 @@ class Layout(NamedTuple):
         return max(0, index - shift) // self.subgroup_size
 
 
-@lru_cache(maxsize=256)
-def _workers_by_subgroup(layout: Layout) -> Mapping[int | None, int]:
-    return Counter(map(layout.subgroup, range(1, layout.size)))
+def _worker_index(meta: Meta) -> str:
+    """Where the operator's webhook has not run, the StatefulSet's own number tells it."""
+    labels = meta.labels
+    return labels.get(WORKER_INDEX) or (labels.get(POD_INDEX, "") if GROUP_INDEX in labels else "")
 
 
 def _locate(meta: Meta) -> tuple[Hashable, str] | None:
     labels = meta.labels
-    if NAME not in labels or WORKER_INDEX not in labels:
+    if NAME not in labels or not _worker_index(meta):
         return None
     return (meta.namespace, labels[NAME], labels.get(GROUP_INDEX), labels.get(REVISION)), ""
 
@@ -94,13 +103,16 @@ class LwsAdapter(WorkloadAdapter):
     source = "leaderworkerset"
     kinds = (LEADER_WORKER_SETS, STATEFUL_SETS)
 
+    def __init__(self) -> None:
+        self._trees: Memo[Group] = Memo()
+
     def read(self, pod: Pod, shape: PodShape, lookup: Lookup) -> Reading | None:
         meta = pod.metadata
         if _locate(meta) is None:
             return None
         wanted = OwnerReference(kind="LeaderWorkerSet", name=meta.labels[NAME])
         lws = find(lookup, LEADER_WORKER_SETS, meta.namespace, wanted)
-        index = _number(meta.labels[WORKER_INDEX], f"label {WORKER_INDEX}")
+        index = _number(_worker_index(meta), f"label {WORKER_INDEX}")
         leader = _leader_of(meta, lookup) if index else meta
         layout = _layout(leader, lws)
         templates = lws.spec.leader_worker_template
@@ -111,23 +123,12 @@ class LwsAdapter(WorkloadAdapter):
 
         staged = has_leader and bool(lws.spec.startup_policy == "LeaderReady" or layout.topology)
         declared = _declare_workers(workers, leader, lookup) if staged and has_workers else None
-        counts = _workers_by_subgroup(layout) if has_workers else {}
-        places = [(Role(LEADER, 1), layout.subgroup(0))] if has_leader else []
-        for subgroup, count in counts.items():
-            template = declared and _in_subgroup(declared, leader, layout, subgroup)
-            places.append((Role(_workers(subgroup), count, declared=template), subgroup))
         siblings = Siblings(_CENSUS, pod, lookup)
-        by_subgroup: dict[int | None, list[PodSet]] = {}
-        sets = pod_sets([role for role, _ in places], None, siblings)
-        for members, (_, subgroup) in zip(sets, places, strict=True):
-            by_subgroup.setdefault(subgroup, []).append(members)
-        root = Group(
-            sets=tuple(by_subgroup.pop(None, ())),
-            groups=tuple(
-                Group(tuple(members), within_label=layout.subgroup_topology)
-                for members in by_subgroup.values()
-            ),
-            within_label=layout.topology,
+        indices = range(0 if has_leader else 1, max(layout.size, 1) if has_workers else 1)
+        root = self._trees.get(
+            (leader.key, indices),
+            (layout, declared),
+            lambda: _tree(leader, layout, indices, declared, siblings),
         )
         if not index:
             shape = _apart(shape, layout.topology, GROUP_KEY, meta)
@@ -140,6 +141,27 @@ class LwsAdapter(WorkloadAdapter):
             defaults=Defaults((workers.metadata, (leaders or workers).metadata, lws.metadata)),
             shape=_apart(shape, layout.subgroup_topology, SUBGROUP_KEY, meta),
         )
+
+
+def _tree(
+    leader: Meta, layout: Layout, indices: range, workers: Declared | None, siblings: Siblings
+) -> Group:
+    places = [(Role(LEADER, 1), layout.subgroup(0))] if 0 in indices else []
+    for subgroup, count in Counter(layout.subgroup(index) for index in indices if index).items():
+        template = workers and _in_subgroup(workers, leader, layout, subgroup)
+        places.append((Role(_workers(subgroup), count, declared=template), subgroup))
+    by_subgroup: dict[int | None, list[PodSet]] = {}
+    sets = pod_sets([role for role, _ in places], None, siblings)
+    for members, (_, subgroup) in zip(sets, places, strict=True):
+        by_subgroup.setdefault(subgroup, []).append(members)
+    return Group(
+        sets=tuple(by_subgroup.pop(None, ())),
+        groups=tuple(
+            Group(tuple(members), within_label=layout.subgroup_topology)
+            for members in by_subgroup.values()
+        ),
+        within_label=layout.topology,
+    )
 
 
 def _leader_of(worker: Meta, lookup: Lookup) -> Meta:
@@ -200,7 +222,7 @@ def _declare_workers(template: PodTemplate, leader: Meta, lookup: Lookup) -> Dec
 def _in_subgroup(workers: Declared, leader: Meta, layout: Layout, index: int | None) -> Declared:
     if index is None:
         return workers
-    key = hashlib.sha1(f"{leader.name}/{index}".encode(), usedforsecurity=False).hexdigest()
+    key = label_digest(f"{leader.name}/{index}")
     labels = workers.labels | {SUBGROUP_INDEX: str(index), SUBGROUP_KEY: key}
     meta = Meta(namespace=leader.namespace, labels=labels)
     return Declared(_apart(workers.shape, layout.subgroup_topology, SUBGROUP_KEY, meta), labels)

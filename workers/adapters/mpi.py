@@ -30,7 +30,7 @@ from workers.adapters.parts.priority import PRIORITY_CLASSES
 from workers.adapters.parts.roles import Role, declare, pod_sets
 from workers.adapters.parts.siblings import Census, Siblings
 from workers.kube.objects import Fields, Meta, Object, OwnerReference, Pod
-from workers.watchers.seams import Lookup, PodProblem
+from workers.watchers.seams import Lookup
 
 API_VERSION = "kubeflow.org/v2beta1"
 OPERATOR = "mpi-operator"
@@ -79,11 +79,7 @@ class MpiAdapter(WorkloadAdapter):
         policy = job.spec.run_policy
         require_active(owner, policy.suspend, job.status)
         group = group_of(meta, owner, lookup)
-        replicas = {name.lower(): each for name, each in job.spec.mpi_replica_specs.items()}
-        own = replicas.get(_role(meta))
-        if own is None:
-            raise PodProblem(f"its MPIJob {owner.name} has no {_role(meta)!r} replicas")
-        ours = gang_replicas(replicas, own, pod, lookup)
+        ours = gang_replicas(job.spec.mpi_replica_specs, _role(meta), owner, pod, lookup)
         siblings = Siblings(_CENSUS, pod, lookup)
         done = siblings.done_by_role(job.metadata)
         workers = (ours[WORKER].replicas or 0) if WORKER in ours else 0
@@ -98,8 +94,8 @@ class MpiAdapter(WorkloadAdapter):
                 declared = declare(ours[LAUNCHER].template, meta.namespace, labels, lookup)
                 launcher = launcher._replace(declared=declared)
             roles.insert(0, launcher)
-        root = Group(sets=tuple(pod_sets(roles, minimum and minimum - done.total(), siblings)))
-        defaults = defaults_of(job.metadata, replicas, policy, group)
+        root = Group(sets=pod_sets(roles, minimum and minimum - done.total(), siblings))
+        defaults = defaults_of(job.metadata, job.spec.mpi_replica_specs, policy, group)
         return Reading(owner.name, job.metadata.uid, root, _role(meta), siblings, defaults)
 
 

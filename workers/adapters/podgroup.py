@@ -16,8 +16,6 @@ from workers.watchers.seams import Lookup, PodProblem
 
 TASK_KEY = "volcano.sh/task-spec"
 
-_SUBGROUPS_IGNORED = "the subGroupPolicy of its PodGroup is ignored; only the group's minimum holds"
-
 
 def _task(meta: Meta) -> str:
     return meta.annotations.get(TASK_KEY) or meta.labels.get(TASK_KEY) or ANY_ROLE
@@ -46,11 +44,13 @@ class PodGroupAdapter(WorkloadAdapter):
                 )
             return None
         spec = group.spec
-        defaults = Defaults((group.metadata,), spec.priority_class_name, _deadline(meta, lookup))
+        deadline = _deadline(meta, lookup)
         floors = _task_minima(spec)
         if spec.min_member <= 1 and not floors:
-            return alone(pod, defaults)
+            return alone(pod, Defaults(deadline_seconds=deadline, group=group))
         siblings = Siblings(_CENSUS, pod, lookup)
+        if deadline and not siblings.have_one_owner():
+            deadline = None  # the other Jobs may run longer
         done = siblings.done_by_role(group.metadata)
         roles = [Role(task, MAX_GANG_PODS, max(0, n - done[task])) for task, n in floors.items()]
         if ANY_ROLE not in floors:
@@ -62,11 +62,10 @@ class PodGroupAdapter(WorkloadAdapter):
         return Reading(
             name=name,
             generation=siblings.running_generation(name, uid, self.source),
-            root=Group(sets=tuple(pod_sets(roles, minimum, siblings))),
+            root=Group(sets=pod_sets(roles, minimum, siblings)),
             set_name=task if (task := _task(meta)) in floors else ANY_ROLE,
             siblings=siblings,
-            defaults=defaults,
-            warnings=(_SUBGROUPS_IGNORED,) if spec.sub_group_policy else (),
+            defaults=Defaults(deadline_seconds=deadline, group=group),
         )
 
 

@@ -29,7 +29,7 @@ from workers.adapters.parts.priority import PRIORITY_CLASSES
 from workers.adapters.parts.roles import Role, pod_sets
 from workers.adapters.parts.siblings import Census, Siblings
 from workers.kube.objects import Fields, Meta, Object, OwnerReference, Pod
-from workers.watchers.seams import Lookup, PodProblem
+from workers.watchers.seams import Lookup
 
 WORKER = "worker"
 
@@ -83,15 +83,12 @@ class PyTorchAdapter(WorkloadAdapter):
         policy = job.spec.run_policy
         require_active(owner, policy.suspend, job.status)
         group = group_of(meta, owner, lookup)
-        replicas = dict(sorted((k.lower(), v) for k, v in job.spec.pytorch_replica_specs.items()))
-        own = replicas.get(_role(meta))
-        if own is None:
-            raise PodProblem(f"its PyTorchJob {owner.name} has no {_role(meta)!r} replicas")
+        specs = job.spec.pytorch_replica_specs
         siblings = Siblings(_CENSUS, pod, lookup)
         done = siblings.done_by_role(job.metadata)
         sizes = {
             name: 1 if each.replicas is None else each.replicas
-            for name, each in gang_replicas(replicas, own, pod, lookup).items()
+            for name, each in gang_replicas(specs, _role(meta), owner, pod, lookup).items()
         }
         roles = [
             Role(name, max(0, size - done[name]), essential=name != WORKER)
@@ -100,7 +97,6 @@ class PyTorchAdapter(WorkloadAdapter):
         minimum = stated_minimum(policy, group)
         if minimum is None and (fewest := job.spec.elastic_policy.min_replicas):
             minimum = fewest + sum(size for name, size in sizes.items() if name != WORKER)
-        sets = pod_sets(roles, minimum and minimum - done.total(), siblings)
-        defaults = defaults_of(job.metadata, replicas, policy, group)
-        root = Group(sets=tuple(sets))
+        root = Group(sets=pod_sets(roles, minimum and minimum - done.total(), siblings))
+        defaults = defaults_of(job.metadata, specs, policy, group)
         return Reading(owner.name, job.metadata.uid, root, _role(meta), siblings, defaults)

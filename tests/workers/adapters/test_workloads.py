@@ -92,6 +92,23 @@ def test_one_pods_label_names_the_team_of_all_and_two_labels_must_agree(watched)
     assert "different virtual clusters (a, b)" in watched.problem(plain)
 
 
+@pytest.mark.parametrize(("queue", "told"), [("default", False), ("a", False), ("gpus", True)])
+def test_a_queue_that_is_not_the_virtual_cluster_gets_a_warning(watched, queue, told):
+    parent, workers = mpi(watched, options=op.in_group(VOLCANO, "m"))
+    watched.put(op.pod_group(VOLCANO, "m", 3, parent, queue=queue))
+    warnings = watched.report(workers[0]).pod.warnings
+    assert [f"queue {queue}" in each for each in warnings] == [True] * told
+
+
+def test_a_jobs_deadline_limits_its_pod_group_only_while_no_other_job_is_in_it(watched):
+    watched.put(op.pod_group(PLUGINS, "g", 2))
+    pods = template(**op.in_group(PLUGINS, "g"))
+    short = watched.put(op.job_pod(watched.put(op.job("a", 1, pods, activeDeadlineSeconds=9)), 0))
+    assert watched.gang(short).max_runtime_seconds == 9
+    endless = watched.put(op.job_pod(watched.put(op.job("b", 1, pods)), 0))
+    assert watched.gang(short, endless).max_runtime_seconds is None
+
+
 def test_a_hived_annotation_wins(watched):
     annotated = watched.put(hived_pod("p", "a", 1, gang="own", **op.in_group(PLUGINS, "absent")))
     assert watched.gang(annotated).name == "own"
@@ -157,6 +174,14 @@ def test_a_jobset_in_order_and_its_restart(watched):
     assert watched.gang(jobset_pod(watched, parent, "a", attempt=1)).generation != before.generation
 
 
+def test_a_jobsets_pod_group_can_name_its_team(watched):
+    part = op.replicated_job("w", 1, 2, template(**op.in_group(PLUGINS, "s")))
+    group = op.pod_group(PLUGINS, "s", 2)
+    group["metadata"]["labels"] = {op.TEAM: "a"}
+    parent, _ = watched.put_all([op.jobset("s", [part]), group])
+    assert watched.gang(jobset_pod(watched, parent, "w")).team == "a"
+
+
 def test_each_job_of_an_exclusive_jobset_has_a_domain_to_itself(watched):
     exclusive = {"alpha.jobset.sigs.k8s.io/exclusive-topology": "rack"}
     parent = watched.put(op.jobset("s", [op.replicated_job("w", 2, 2, template(8))], exclusive))
@@ -166,6 +191,9 @@ def test_each_job_of_an_exclusive_jobset_has_a_domain_to_itself(watched):
     info, declared = watched.report(second).pod, groups[1].sets[0]
     assert (info.set_name, info.shape) == (declared.name, declared.template)
     assert declared.labels.items() <= info.labels.items()
+    assert watched.gang(second).root is watched.gang(second).root
+    watched.put(second, phase="Succeeded")
+    assert watched.sizes(second) == {"w.0": (2, 2), "w.1": (1, 1)}
 
 
 @pytest.mark.parametrize(
@@ -295,6 +323,7 @@ def test_lws_subgroups(watched, size, subgroups, expected):
     )
     infos = [watched.report(each).pod for each in pods]
     groups = watched.gang(*pods).root.groups
+    assert groups is watched.gang(pods[-1]).root.groups
     names = [{each.name for each in group.sets} for group in groups]
     assert [[i for i in range(size) if infos[i].set_name in some] for some in names] == expected
     for group, indexes in zip(groups, expected, strict=True):
@@ -302,6 +331,13 @@ def test_lws_subgroups(watched, size, subgroups, expected):
         assert (group.within_label, declared.template) == ("rack", real.shape)
         assert declared.template.anti_affinity
         assert declared.labels.items() <= real.labels.items()
+
+
+def test_an_lws_worker_that_the_webhook_missed_is_known_by_its_number(watched):
+    leader, worker = lws_group(watched, watched.put(op.lws("l", 2, template())))
+    labels = worker["metadata"]["labels"]
+    labels["apps.kubernetes.io/pod-index"] = labels.pop(op.LWS + "worker-index")
+    assert watched.sizes(leader, watched.put(worker)) == {"leader": (1, 1), "worker": (1, 1)}
 
 
 def test_an_lws_group_keeps_its_size_in_an_update_and_is_new_after_a_restart(watched):

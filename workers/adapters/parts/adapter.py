@@ -10,7 +10,7 @@ from controlplane.gangs import GangSpec, Group, PodSet
 from controlplane.shapes import PodShape
 from workers.adapters.parts.owners import NoWorkload
 from workers.adapters.parts.siblings import Siblings
-from workers.adapters.parts.terms import Defaults, is_missing, terms_of, user_of, with_terms
+from workers.adapters.parts.terms import Defaults, terms_of, unheeded, user_of, with_terms
 from workers.kube.cache import Kind
 from workers.kube.objects import Pod
 from workers.watchers.seams import Lookup, Membership, PodProblem
@@ -28,7 +28,6 @@ class Reading(NamedTuple):
     siblings: Siblings | None
     defaults: Defaults
     shape: PodShape | None = None  # where the workload adds to the pod's own
-    warnings: tuple[str, ...] = ()
 
 
 def alone(pod: Pod, defaults: Defaults) -> Reading:
@@ -57,14 +56,14 @@ class WorkloadAdapter(ABC):
         placed = lookup.placed(pod)
         if placed and _identity(placed.gang) != _identity(member.gang):
             return self._left_behind(pod, shape, True, lookup)
-        if placed and placed.set_name != member.set_name and placed.set_name in _names(member.gang):
+        if placed and placed.set_name != member.set_name and _set(reading.root, placed.set_name):
             return member._replace(set_name=placed.set_name)
         return member
 
     def membership(self, pod: Pod, shape: PodShape, read: Reading, lookup: Lookup) -> Membership:
         meta = pod.metadata
         user_of(meta)  # for its complaint
-        own = next((each for each in read.root.all_sets() if each.name == read.set_name), None)
+        own = _set(read.root, read.set_name)
         if own is None or not (own.maximum or pod.spec.node_name):
             raise PodProblem(f"its workload {read.name} wants no more {read.set_name!r} pods")
         gang = GangSpec(
@@ -77,9 +76,7 @@ class WorkloadAdapter(ABC):
         )
         said = read.siblings.terms() if read.siblings else {terms_of(pod)}
         gang = with_terms(gang, said, read.defaults, lookup)
-        warnings, named = read.warnings, read.defaults.priority_class
-        if named and is_missing(named, lookup):
-            warnings += (f"its workload names the PriorityClass {named}, which does not exist",)
+        warnings = tuple(unheeded(read.defaults, gang.team, lookup))
         return Membership(gang, own.name, read.shape or shape, warnings=warnings)
 
     def _left_behind(self, pod: Pod, shape: PodShape, over: bool, lookup: Lookup) -> Membership:
@@ -97,8 +94,8 @@ def _identity(gang: GangSpec) -> tuple[str, str]:
     return (gang.name, gang.generation)
 
 
-def _names(gang: GangSpec) -> set[str]:
-    return {each.name for each in gang.root.all_sets()}
+def _set(root: Group, name: str) -> PodSet | None:
+    return next((each for each in root.all_sets() if each.name == name), None)
 
 
 def _only(group: Group, names: Collection[str]) -> Group:

@@ -1,5 +1,6 @@
 """The PodGroups of Volcano and of scheduler-plugins, and how a pod names one."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -25,6 +26,7 @@ class PodGroupSpec(Fields):
     min_member: int = 0
     min_task_member: dict[str, int] = {}
     priority_class_name: str = ""
+    queue: str = ""
     network_topology: NetworkTopology | None = None
     sub_group_policy: tuple[SubGroupPolicy, ...] = ()
 
@@ -79,6 +81,14 @@ def group_of(meta: Meta, owner: OwnerReference | None, lookup: Lookup) -> PodGro
     if refusal := _unsupported(group.spec):
         raise PodProblem(f"its PodGroup {named.name} {refusal}")
     return group
+
+
+def ignored_fields(spec: PodGroupSpec, team: str) -> Iterator[str]:
+    if spec.sub_group_policy:
+        yield "the subGroupPolicy of its PodGroup is ignored; only the group's minimum holds"
+    # The schema fills in `default`, so that one is nobody's choice.
+    if spec.queue not in ("", "default", team):
+        yield f"the queue {spec.queue} of its PodGroup is ignored; its virtual cluster is {team}"
 
 
 def _unsupported(spec: PodGroupSpec) -> str:

@@ -6,8 +6,8 @@ from workers.adapters.hived.spec import SPEC
 from workers.adapters.parts.groups import PodGroup, group_named_by
 from workers.adapters.parts.roles import joins_gang
 from workers.adapters.parts.terms import Defaults
-from workers.kube.objects import Fields, Meta, Pod, PodTemplate
-from workers.watchers.seams import Lookup
+from workers.kube.objects import Fields, Meta, OwnerReference, Pod, PodTemplate
+from workers.watchers.seams import Lookup, PodProblem
 
 JOB_NAME = "training.kubeflow.org/job-name"
 OPERATOR_NAME = "training.kubeflow.org/operator-name"
@@ -33,9 +33,13 @@ class RunPolicy(Fields):
 
 
 def gang_replicas(
-    replicas: dict[str, ReplicaSpec], own: ReplicaSpec, pod: Pod, lookup: Lookup
+    specs: dict[str, ReplicaSpec], role: str, owner: OwnerReference, pod: Pod, lookup: Lookup
 ) -> dict[str, ReplicaSpec]:
-    """Those whose pods will be in the gang of `pod`, which is one of `own`."""
+    """By role, those whose pods will be in the gang of `pod`. Raises PodProblem."""
+    replicas = {name.lower(): specs[name] for name in sorted(specs, key=str.lower)}
+    own = replicas.get(role)
+    if own is None:
+        raise PodProblem(f"its {owner.kind} {owner.name} has no {role!r} replicas")
     # An operator that adds pods to a PodGroup also gives all of them its scheduler's name.
     grouped = group_named_by(pod.metadata) and not group_named_by(own.template.metadata)
     return {
@@ -51,12 +55,11 @@ def stated_minimum(policy: RunPolicy, group: PodGroup | None) -> int | None:
 
 
 def defaults_of(
-    job: Meta, replicas: dict[str, ReplicaSpec], policy: RunPolicy, group: PodGroup | None
+    job: Meta, specs: dict[str, ReplicaSpec], policy: RunPolicy, group: PodGroup | None
 ) -> Defaults:
-    metas = (*(each.template.metadata for each in replicas.values()), job)
-    from_group = group.spec.priority_class_name if group else ""
     return Defaults(
-        metas=(*metas, group.metadata) if group else metas,
-        priority_class=from_group or policy.scheduling_policy.priority_class,
+        metas=(*(each.template.metadata for each in specs.values()), job),
+        priority_class=policy.scheduling_policy.priority_class,
         deadline_seconds=policy.active_deadline_seconds,
+        group=group,
     )

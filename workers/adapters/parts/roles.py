@@ -1,5 +1,6 @@
 """A workload's roles as the sets of a gang."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -46,6 +47,11 @@ def declare(
         raise PodProblem(f"in the template of a later member, {error}") from None
 
 
+def label_digest(text: str) -> str:
+    """As the operators make their `...-key` labels."""
+    return hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()
+
+
 def kept_apart(shape: PodShape, term: PeerTerm, label: str, value: str) -> PodShape:
     """The shape, barred from each `term` domain that holds a pod with another value of `label`."""
     rivals = (Requirement(label, "Exists"), Requirement(label, "NotIn", (value,)))
@@ -65,7 +71,7 @@ def joins_gang(template: PodTemplate, own: PodTemplate, pod: Pod, lookup: Lookup
     return overwritten or name == pod.spec.scheduler_name or lookup.is_ours(name)
 
 
-def pod_sets(roles: Sequence[Role], minimum: int | None, siblings: Siblings) -> list[PodSet]:
+def pod_sets(roles: Sequence[Role], minimum: int | None, siblings: Siblings) -> tuple[PodSet, ...]:
     """One set for each role. With no `minimum`, all pods are needed. Raises PodProblem."""
     total = sum(role.pods for role in roles)
     needed = total if minimum is None else min(max(minimum, 1), total)
@@ -80,7 +86,7 @@ def pod_sets(roles: Sequence[Role], minimum: int | None, siblings: Siblings) -> 
             shape, labels = role.declared
             members = replace(members, template=shape, labels=labels, staged=True)
         sets.append(members)
-    return sets
+    return tuple(sets)
 
 
 def _share_out(needed: int, roles: Sequence[Role], siblings: Siblings) -> dict[str, int]:

@@ -52,9 +52,12 @@ class Census:
         meta = pod.metadata
         return place[0], Done(place[1], _owner_uid(meta), meta.creation_timestamp)
 
-    def by_bound_owner(self, pod: Pod) -> tuple[Hashable, str] | None:
-        place = self._place(pod) if pod.spec.node_name and _is_live(pod) else None
+    def by_owner(self, pod: Pod) -> tuple[Hashable, str] | None:
+        place = self._place(pod) if _is_live(pod) else None
         return (place[0], _owner_uid(pod.metadata)) if place else None
+
+    def by_bound_owner(self, pod: Pod) -> tuple[Hashable, str] | None:
+        return self.by_owner(pod) if pod.spec.node_name else None
 
     def _place(self, pod: Pod) -> tuple[Hashable, str] | None:
         return None if SPEC in pod.metadata.annotations else self.locate(pod.metadata)
@@ -77,6 +80,9 @@ class Siblings:
     def terms(self) -> set[Terms]:
         return {terms_of(self._pod), *self._lookup.distinct(self._census.by_terms, self._key)}
 
+    def have_one_owner(self) -> bool:
+        return len(self._lookup.count(self._census.by_owner, self._key)) <= 1
+
     def done(self, workload: Meta) -> Counter[Done]:
         """Pods from before the workload belong to an earlier one of its name."""
         owner, since = _owner_uid(self._pod.metadata), workload.creation_timestamp
@@ -89,6 +95,12 @@ class Siblings:
             }
         )
 
+    def done_by_role(self, workload: Meta) -> Counter[str]:
+        roles: Counter[str] = Counter()
+        for each, count in self.done(workload).items():
+            roles[each.role] += count
+        return roles
+
     def running_generation(self, name: str, current: str, source: str) -> str:
         """A group that is made anew while its pods run on must not cut off their replacements."""
         meta = self._pod.metadata
@@ -99,12 +111,6 @@ class Siblings:
         if earlier and owner in self._lookup.distinct(self._census.by_bound_owner, self._key):
             return earlier
         return current
-
-    def done_by_role(self, workload: Meta) -> Counter[str]:
-        roles: Counter[str] = Counter()
-        for each, count in self.done(workload).items():
-            roles[each.role] += count
-        return roles
 
 
 def _is_live(pod: Pod) -> bool:

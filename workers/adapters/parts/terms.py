@@ -1,6 +1,6 @@
 """A gang's team, user, rank and time limit, merged so that each of its pods reports the same."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from controlplane.gangs import GangSpec
 from controlplane.levels import LEVEL_WEIGHTS
 from workers.adapters.hived.fields import AnnotationError
 from workers.adapters.hived.spec import SPEC, read_request
+from workers.adapters.parts.groups import PodGroup, ignored_fields
 from workers.adapters.parts.priority import PRIORITY_CLASSES, rule_for
 from workers.kube.objects import Meta, Pod
 from workers.watchers.seams import Lookup, PodProblem
@@ -37,6 +38,15 @@ class Defaults(NamedTuple):
     metas: tuple[Meta, ...] = ()  # for the team and user, where no pod names one
     priority_class: str = ""  # wins over the pods'
     deadline_seconds: int | None = None
+    group: PodGroup | None = None
+
+    @property
+    def all_metas(self) -> tuple[Meta, ...]:
+        return (*self.metas, self.group.metadata) if self.group else self.metas
+
+    @property
+    def class_name(self) -> str:
+        return (self.group.spec.priority_class_name if self.group else "") or self.priority_class
 
 
 def user_of(meta: Meta) -> str:
@@ -70,13 +80,13 @@ def with_terms(gang: GangSpec, said: set[Terms], defaults: Defaults, lookup: Loo
             f"in the label {TEAM_LABEL}; a gang runs in one"
         )
     users = sorted(each.user for each in said)
-    rule, may_preempt = _rank(said, defaults.priority_class, lookup)
+    rule, may_preempt = _rank(said, defaults.class_name, lookup)
     deadlines = [each.deadline_seconds or 0 for each in said]
     limits = (max(deadlines) if all(deadlines) else None, defaults.deadline_seconds)
     return replace(
         gang,
-        team=_first(teams, map(_named_team, defaults.metas)) or gang.namespace,
-        user=_first(users, map(_named_user, defaults.metas)) or gang.namespace,
+        team=_first(teams, map(_named_team, defaults.all_metas)) or gang.namespace,
+        user=_first(users, map(_named_user, defaults.all_metas)) or gang.namespace,
         level=rule.level,
         priority=rule.priority,
         opportunistic=rule.opportunistic,
@@ -86,7 +96,15 @@ def with_terms(gang: GangSpec, said: set[Terms], defaults: Defaults, lookup: Loo
     )
 
 
-def is_missing(class_name: str, lookup: Lookup) -> bool:
+def unheeded(defaults: Defaults, team: str, lookup: Lookup) -> Iterator[str]:
+    """Warnings of what the workload asks for in vain."""
+    if (name := defaults.class_name) and _is_missing(name, lookup):
+        yield f"its workload names the PriorityClass {name}, which does not exist"
+    if defaults.group:
+        yield from ignored_fields(defaults.group.spec, team)
+
+
+def _is_missing(class_name: str, lookup: Lookup) -> bool:
     """Unlike a pod's class, the API server does not check the one that a workload names."""
     listed = class_name in lookup.settings.priority_classes
     return not listed and lookup.get(PRIORITY_CLASSES, "", class_name) is None
@@ -95,7 +113,7 @@ def is_missing(class_name: str, lookup: Lookup) -> bool:
 def _rank(said: set[Terms], class_name: str, lookup: Lookup) -> tuple[PriorityClassRule, bool]:
     settings = lookup.settings
     may_preempt = all(each.may_preempt for each in said)
-    if not class_name or is_missing(class_name, lookup):
+    if not class_name or _is_missing(class_name, lookup):
         rules = (rule_for(each.priority_class, each.priority, settings) for each in said)
         return max(rules, key=_height), may_preempt
     found = lookup.get(PRIORITY_CLASSES, "", class_name)
