@@ -42,6 +42,11 @@ async def test_a_claim_gets_the_devices_of_its_cells_and_others_devices_are_take
     from_class = {**SHARING, "source": "FromClass", "requests": ["gpus"]}
     assert claim["status"]["allocation"]["devices"]["config"] == [from_class]
 
+    # As when the claim is freed for a lost place, and the bind that was under way still lands.
+    freed = {"status": {"allocation": None, "reservedFor": None}}
+    await kube.patch("ResourceClaim", "first", freed, subresource="status")
+    assert await eventually(lambda: devices_of(kube, "first")) == quad
+
     odd = "device.attributes['gpu.nvidia.com'].minor % 2 == 1"
     await kube.create_all([gpu_claim("second", 2), gpu_claim("odd", 1, odd)])
     await kube.create_all(

@@ -1,6 +1,7 @@
 """Allocates a slot's GPUs to its pod's claims, and frees them when the pod has no use for them."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -88,17 +89,39 @@ class DeviceAllocator:
 
     def claims_to_free(self) -> list[Claim]:
         """Those that we marked for a pod which has since ended, or lost its place unbound."""
-        marked = (each for each in self._reader.all(CLAIMS) if each.metadata.annotations)
-        return [claim for claim in marked if self._is_stale(claim)]
+        return [claim for claim in self._marked() if self._is_stale(claim)]
+
+    def claims_to_restore(self) -> list[Claim]:
+        """Those freed for a pod that had lost its place, but whose bind was already on its way."""
+        return [each for each in self._marked() if not each.status.allocation and self._user(each)]
+
+    async def restore(self, claim: Claim) -> None:
+        if user := self._user(claim):
+            with suppress(PodProblem):  # another claim has the GPUs by now
+                await self.prepare(*user)
+
+    def _marked(self) -> Iterator[Claim]:
+        return (each for each in self._reader.all(CLAIMS) if each.metadata.annotations)
+
+    def _user(self, claim: Claim) -> tuple[Pod, Slot] | None:
+        """The pod that it is marked for, if that is bound and has a place."""
+        state = self._context.state
+        known = state.pods.get(claim.metadata.annotations[ALLOCATED_FOR])
+        if known is None or not known.info.node:
+            return None
+        pod, slot = self._context.cached(known.info), state.slot_of(known)
+        return (pod, slot) if pod and slot and not pod.finished else None
 
     def _is_stale(self, claim: Claim) -> bool:
         state = self._context.state
         pod = state.pods.get(claim.metadata.annotations[ALLOCATED_FOR])
         if pod and (pod.info.node or pod.eviction):
             return False
-        slot = state.slot_of(pod) if pod else None
         if claim.holder is None:
-            return slot is None and claim.status.allocation is None
+            # The mark stays while its pod waits, in case the claim must be restored.
+            unwanted = pod is None or claim.metadata.deletion_timestamp is not None
+            return unwanted and claim.status.allocation is None
+        slot = state.slot_of(pod) if pod else None
         return slot is None or not self._lies_in(claim, slot)
 
     def _lies_in(self, claim: Claim, slot: Slot) -> bool:

@@ -1,6 +1,7 @@
 """The part of CEL that device selectors commonly use. Anything else is refused, never guessed.
 
 A selector is respelled as Python only so that `ast` can parse it. It is never executed as Python.
+No library fits: Google's cannot hold quantities, and the others put no bound on a selector's cost.
 """
 
 import ast

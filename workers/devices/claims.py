@@ -1,6 +1,7 @@
 """A pod's ResourceClaims as GPUs that it wants and nodes that can give them."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -9,7 +10,7 @@ from controlplane.config.model import Delivery
 from controlplane.shapes import GPU_RESOURCE, NodeRule, PodShape
 from workers.adapters.hived.bind_info import read_isolation
 from workers.devices.cel import UnsupportedSelector, compile_selector
-from workers.devices.inventory import Inventory
+from workers.devices.inventory import Gpu, Inventory
 from workers.devices.objects import (
     CLAIMS,
     CLASSES,
@@ -22,12 +23,12 @@ from workers.devices.objects import (
     Slice,
 )
 from workers.kube.objects import Pod, PodSpec
+from workers.memo import Memo
 from workers.watchers.reader import Reader
 from workers.watchers.seams import Membership, PodProblem
 from workers.watchers.shapes import by_name, node_rule
 
 MAX_DEVICES_PER_CLAIM = 32  # Kubernetes stores no more in one allocation
-MAX_REMEMBERED_SELECTORS = 256
 
 
 class Want(NamedTuple):
@@ -138,7 +139,10 @@ class DeviceRefiner:
     def __init__(self) -> None:
         self._slices: list[Slice] = []
         self._inventory = Inventory()
-        self._surveys: dict[tuple[str, ...], _Survey] = {}
+        self._version = 0  # of the inventory
+        self._surveys: Memo[_Survey] = Memo()
+        # By selectors and node, so that a change in one node's slices judges only that node again.
+        self._verdicts: Memo[dict[str, tuple[dict[int, Gpu], set[bool]]]] = Memo(max_subjects=8)
 
     def refine(self, pod: Pod, membership: Membership, reader: Reader) -> Membership:
         shape = membership.shape
@@ -166,7 +170,9 @@ class DeviceRefiner:
 
     def _rules(self, wants: Iterable[Want], reader: Reader) -> Iterator[NodeRule]:
         for want in wants:
-            survey = self._survey(want.selectors, reader)
+            self._catch_up(reader.all(SLICES))
+            look = partial(self._survey, want.selectors)
+            survey = self._surveys.get(want.selectors, self._version, look)
             if not survey.unfit:
                 continue
             request = f"device request {want.name} (class {want.device_class.metadata.name})"
@@ -183,21 +189,20 @@ class DeviceRefiner:
                     "Cellwright allocates whole GPUs only"
                 )
 
-    def _survey(self, selectors: tuple[str, ...], reader: Reader) -> _Survey:
-        self._catch_up(reader.all(SLICES))
-        if selectors not in self._surveys:
-            verdicts = {
-                node: {gpu.matches(selectors) for gpu in self._inventory.gpus(node).values()}
-                for node in self._inventory.nodes
-            }
-            if len(self._surveys) >= MAX_REMEMBERED_SELECTORS:
-                self._surveys.clear()
-            self._surveys[selectors] = _Survey(
-                unfit=tuple(node for node, found in verdicts.items() if False in found),
-                has_fit_node={True} in verdicts.values(),
-                has_fit_gpu=any(True in found for found in verdicts.values()),
-            )
-        return self._surveys[selectors]
+    def _survey(self, selectors: tuple[str, ...]) -> _Survey:
+        known = self._verdicts.get(selectors, None, dict)
+        earlier = known.copy()
+        known.clear()
+        for node in self._inventory.nodes:
+            gpus, last = self._inventory.gpus(node), earlier.get(node)
+            if last is None or last[0] is not gpus:
+                last = gpus, {gpu.matches(selectors) for gpu in gpus.values()}
+            known[node] = last
+        return _Survey(
+            unfit=tuple(node for node, (_, found) in known.items() if False in found),
+            has_fit_node=any(found == {True} for _, found in known.values()),
+            has_fit_gpu=any(True in found for _, found in known.values()),
+        )
 
     def _catch_up(self, slices: list[Slice]) -> None:
         if slices == self._slices:
@@ -208,7 +213,7 @@ class DeviceRefiner:
         for added in after.keys() - before.keys():
             self._inventory.change(None, after[added])
         self._slices = slices
-        self._surveys.clear()
+        self._version += 1
 
 
 def _check_one_way(shape: PodShape, gpus: int) -> None:

@@ -126,6 +126,7 @@ class Claims:
             try:
                 await asyncio.gather(
                     *(self._tidy(devices.free, each) for each in devices.claims_to_free()),
+                    *(self._tidy(devices.restore, each) for each in devices.claims_to_restore()),
                     *(self._tidy(volumes.forget_failures, c) for c in volumes.failures_to_forget()),
                 )
             except Exception:
