@@ -1,14 +1,19 @@
 """Where a volume can be reached, and where a claim that waits for its pod can get one."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+
+import msgspec
 
 from controlplane.fit.selectors import selects
 from controlplane.shapes import NodeRule, NodeTerm, Requirement, Selector
+from workers.memo import Memo
 from workers.volumes.objects import (
     CAPACITIES,
     CLASSES,
     DRIVERS,
     VOLUMES,
+    Capacity,
     Claim,
     StorageClass,
     Volume,
@@ -29,6 +34,9 @@ _ZONE_LABELS = {
 }
 _IN_NO_ZONE = NodeTerm(tuple(Requirement(key, "DoesNotExist") for key in _ZONE_LABELS))
 _SHARED_MODES = {"ReadWriteMany", "ReadOnlyMany"}
+
+# A gang's claims are alike, and there may be a volume or a capacity on each node.
+_PLACES: Memo[tuple[NodeTerm, ...]] = Memo(max_subjects=32)
 
 
 def waiting_for(claim: str, why: str) -> PodProblem:
@@ -103,14 +111,32 @@ def provisioning_terms(claim: Claim, reader: Reader) -> tuple[NodeTerm, ...]:
         terms = _both(terms, _allowed_terms(storage_class))
     driver = reader.get(DRIVERS, "", storage_class.provisioner)
     if driver and driver.spec.storage_capacity:
-        roomy = (
-            label_selector(each.node_topology)
-            for each in reader.all(CAPACITIES)
-            if each.storage_class_name == claim.class_name and each.largest_volume >= claim.size
-        )
-        places = (NodeTerm(each) if each else ANYWHERE for each in roomy if each is not None)
-        terms = _both(terms, _merged(places))
+        capacities = reader.all(CAPACITIES)
+        ask = (CAPACITIES, claim.class_name, claim.size)
+        terms = _both(terms, _PLACES.get(ask, capacities, lambda: _roomy(claim, capacities)))
     return terms
+
+
+def _roomy(claim: Claim, capacities: Iterable[Capacity]) -> tuple[NodeTerm, ...]:
+    topologies = (
+        label_selector(each.node_topology)
+        for each in capacities
+        if each.storage_class_name == claim.class_name and each.largest_volume >= claim.size
+    )
+    return _merged(NodeTerm(each) if each else ANYWHERE for each in topologies if each is not None)
+
+
+def _free_terms(claim: Claim, volumes: list[Volume]) -> tuple[NodeTerm, ...]:
+    """Where a free volume would serve the claim."""
+    return _PLACES.get(
+        _ask_of([claim]),
+        volumes,
+        lambda: _merged(term for free in free_volumes(claim, volumes) for term in reach(free)),
+    )
+
+
+def _ask_of(claims: Iterable[Claim]) -> bytes:
+    return msgspec.json.encode([(claim.class_name, claim.spec) for claim in claims])
 
 
 def _allowed_terms(storage_class: StorageClass) -> list[NodeTerm]:
@@ -139,7 +165,7 @@ def rules_for_unbound(claims: Sequence[Claim], reader: Reader) -> Iterator[NodeR
             yield from volume_rules(promised, source)
             continue
         new = provisioning_terms(claim, reader)
-        terms = [*new, *(term for free in free_volumes(claim, volumes) for term in reach(free))]
+        terms = [*new, *_free_terms(claim, volumes)]
         if not terms:
             lack = f"the StorageClass {claim.class_name} cannot provision one"
             raise waiting_for(claim.metadata.name, f"matches no free PersistentVolume, and {lack}")
@@ -149,23 +175,25 @@ def rules_for_unbound(claims: Sequence[Claim], reader: Reader) -> Iterator[NodeR
             yield _rule(terms, source)
     for rivals in competing.values():
         if len(rivals) > 1:
-            yield _rule_for_all(rivals, reader.all(VOLUMES))
+            volumes = reader.all(VOLUMES)
+            places = _PLACES.get(_ask_of(rivals), volumes, partial(_shared_terms, rivals, volumes))
+            names = " and ".join(each.metadata.name for each in rivals)
+            yield _rule(places, f"volume claims {names}")
 
 
-def _rule_for_all(claims: list[Claim], volumes: list[Volume]) -> NodeRule:
+def _shared_terms(claims: list[Claim], volumes: list[Volume]) -> tuple[NodeTerm, ...]:
     """Where each claim finds a volume of its own, among volumes that have the same reach."""
     candidates = {v.metadata.name: v for claim in claims for v in free_volumes(claim, volumes)}
     places: dict[tuple[NodeTerm, ...], list[Volume]] = {}
     for volume in candidates.values():
         places.setdefault(reach(volume), []).append(volume)
     roaming = places.pop((ANYWHERE,), [])
-    terms = [
+    return _merged(
         term
         for place, local in [*places.items(), ((ANYWHERE,), [])]
         if all(volume for _, volume in pair_up(claims, local + roaming))
         for term in place
-    ]
-    return _rule(terms, "volume claims " + " and ".join(each.metadata.name for each in claims))
+    )
 
 
 def pair_up(
