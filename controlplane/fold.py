@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -14,6 +13,7 @@ from controlplane.jobs.fold import fold_job, follow_gang
 from controlplane.reasons import Cause, Reason
 from controlplane.records import Demotion, Eviction, Gang, Pod, Run, Slot, lent
 from controlplane.shapes import PodShape
+from controlplane.sharing import shared, shared_info, shared_spec
 from controlplane.state import State
 
 # Nothing is wrong with a pod that these leave unbound, so it goes back to waiting.
@@ -32,12 +32,10 @@ def fold(state: State, event: e.Event) -> None:
             _unseat(state, state.pods[event.uid])
             state.pods.put(event.uid, None)
         case e.SlotFilled():
-            slot = state.slots[event.gang, event.set_name, event.rank, False]
-            _unseat(state, state.pods[event.uid])
-            _put_slots(state, state.gangs[event.gang], [replace(slot, pod=event.uid)])
+            _fill_slot(state, event)
         case e.GangArrived():
             now = state.now_ms
-            gang = Gang(event.gang, event.spec, state.seq, now, now, event.first_pod)
+            gang = Gang(event.gang, shared_spec(event.spec), state.seq, now, now, event.first_pod)
             state.gangs.put(event.gang, gang)
         case e.GangPlaced():
             _place(state, event)
@@ -86,7 +84,8 @@ def fold(state: State, event: e.Event) -> None:
             _load_config(state, event)
         case _:
             fold_job(state, event)
-    follow_gang(state, event)
+    if state.jobs:
+        follow_gang(state, event)
 
 
 def _amend(state: State, gang_id: str, **changes: object) -> None:
@@ -106,22 +105,17 @@ def _wait(state: State, event: e.GangWaited) -> None:
         _amend(state, event.gang, order=state.seq, waiting_since_ms=state.now_ms, overdue=False)
 
 
-@lru_cache(maxsize=4096)
-def _shared(shape: PodShape) -> PodShape:
-    return shape
-
-
 def _see_pod(state: State, event: e.PodSeen) -> None:
-    info = replace(event.pod, shape=_shared(event.pod.shape))
+    info = shared_info(event.pod)
     old = state.pods.get(info.uid)
     if old and not (old.gang == event.gang and _keeps_slot(state, old, info)):
         _unseat(state, old)
     order, eviction = (old.order, old.eviction) if old else (state.seq, None)
-    pod = Pod(info, order, event.gang, event.claim, eviction)
+    gang = state.gangs[event.gang] if event.gang else None
+    pod = Pod(info, order, gang.id if gang else "", event.claim, eviction)
     state.pods.put(info.uid, pod)
-    if not event.gang:
+    if gang is None:
         return
-    gang = state.gangs[event.gang]
     if info.owner and info.owner.name not in gang.owners:
         _amend(state, gang.id, owners={**gang.owners, info.owner.name: info.owner.uid})
     slot = state.slot_of(pod)
@@ -143,6 +137,18 @@ def _bind_pod(state: State, pod: Pod) -> None:
     state.slots.put(slot.key, replace(slot, used=True))
 
 
+def _fill_slot(state: State, event: e.SlotFilled) -> None:
+    key, pod = (event.gang, event.set_name, event.rank, False), state.pods[event.uid]
+    _unseat(state, pod)
+    usage.accrue(state, state.gangs[event.gang])
+    slot, info, now = state.slots[key], pod.info, state.now_ms
+    used = slot.used or bool(info.node)
+    filled = replace(
+        slot, pod=info.uid, shape=info.shape, since_ms=now, used=used, tenant=info.name
+    )
+    state.slots.put(key, filled)
+
+
 def _unseat(state: State, pod: Pod) -> None:
     if slot := state.slot_of(pod):
         state.slots.put(slot.key, replace(slot, pod="", since_ms=state.now_ms))
@@ -159,6 +165,11 @@ def _put_slots(state: State, gang: Gang, slots: Iterable[Slot]) -> None:
         shape = info.shape if info else old.shape if old else each.template if each else None
         whole = replace(
             slot,
+            set_name=shared(slot.set_name),
+            node=shared(slot.node),
+            gpus=shared(slot.gpus),
+            cell_type=shared(slot.cell_type),
+            pod=info.uid if info else "",
             gang=gang.id,
             shape=shape or PodShape(len(slot.gpus)),
             since_ms=state.now_ms,
@@ -275,7 +286,7 @@ def _revise(state: State, event: e.GangRevised) -> None:
     gang = state.gangs[event.gang]
     _close_account(state, gang)
     first_pod = event.first_pod or gang.first_pod
-    _amend(state, gang.id, spec=event.spec, reservation=None, first_pod=first_pod)
+    _amend(state, gang.id, spec=shared_spec(event.spec), reservation=None, first_pod=first_pod)
     if gang.run:
         minimum = {each.name: each.minimum for each in event.spec.root.all_sets()}
         floor = {name: min(n, gang.run.floor.get(name, 0)) for name, n in minimum.items()}

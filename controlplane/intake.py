@@ -43,10 +43,10 @@ def observe_namespace(draft: Draft, name: str, labels: dict[str, str] | None) ->
 def revise_gang(draft: Draft, gang_id: str, spec: GangSpec, first_pod: str = "") -> None:
     gang = draft.state.gangs[gang_id]
     old = gang.spec
-    if gang.run and spec is not old:  # its slots are accounted to these
+    if gang.run and spec != old:  # its slots are accounted to these
         fixed = ("team", "user", "pinned_cell", "opportunistic")
         spec = replace(spec, **{name: getattr(old, name) for name in fixed})
-    if spec is not old and (spec != old or first_pod not in ("", gang.first_pod)):
+    if spec != old or first_pod not in ("", gang.first_pod):
         draft.emit(e.GangRevised(draft.now_ms, gang_id, spec, first_pod))
 
 
@@ -150,7 +150,8 @@ def _gang_for(draft: Draft, known: Pod | None, report: PodReport) -> str:
         spec = replace(spec, managed=False)  # the log has lost the job, but its pods run on
     who = f"{info.namespace}/{info.name}"
     namesakes = [state.gangs[each] for each in state.named.get(spec.name, ())]
-    namesakes.sort(key=lambda gang: (known is not None and known.gang == gang.id, gang.order))
+    if len(namesakes) > 1:
+        namesakes.sort(key=lambda gang: (known is not None and known.gang == gang.id, gang.order))
     for gang in reversed(namesakes):
         if _is_same_gang(state, gang, spec, info):
             if spec.revisable or (known and gang.first_pod == who and not gang.run):
@@ -200,12 +201,13 @@ def _see(
 
 
 def _disagree(one: GangSpec, other: GangSpec) -> bool:
+    if one == other:
+        return False
+
     def terms(spec: GangSpec) -> Hashable:
         where = (spec.team, spec.pinned_cell, spec.opportunistic)
         return (where, standing(spec), _outline(spec.root))
 
-    if one is other:
-        return False
     pairs = zip(one.root.all_sets(), other.root.all_sets(), strict=True)
     return terms(one) != terms(other) or any(_differ(a.template, b.template) for a, b in pairs)
 

@@ -16,18 +16,20 @@ class Members:
         self.standby: dict[SlotKey, Slot] = {}
         self.gpus = 0
 
-    def sort_pod(self, uid: str, pod: Pod | None) -> None:
+    def sort_pod(self, uid: str, pod: Pod | None) -> bool:
+        """File a pod anew, or forget it with None. Gives whether it has a slot."""
         self.pending.pop(uid, None)
         self.leaving.pop(uid, None)
         if pod is None:
             self.pods.pop(uid, None)
-            return
+            return False
         self.pods[uid] = pod
-        info = pod.info
+        info, is_seated = pod.info, uid in self.seated
         if pod.eviction:
             self.leaving[uid] = pod
-        elif not (uid in self.seated or info.node or info.terminating or info.problem):
+        elif not (is_seated or info.node or info.terminating or info.problem):
             self.pending[uid] = pod
+        return is_seated
 
     def add_slot(self, key: SlotKey, slot: Slot) -> None:
         if slot.standby:
@@ -39,6 +41,21 @@ class Members:
             self.seated[slot.pod] = slot
         else:
             self.vacant[key] = slot
+
+    def swap_slot(self, key: SlotKey, old: Slot, new: Slot) -> None:
+        """For a slot that keeps its GPUs."""
+        if new.standby:
+            self.standby[key] = new
+            return
+        self.slots[key] = new
+        if not old.pod:
+            del self.vacant[key]
+        elif old.pod != new.pod:
+            del self.seated[old.pod]
+        if new.pod:
+            self.seated[new.pod] = new
+        else:
+            self.vacant[key] = new
 
     def remove_slot(self, key: SlotKey, slot: Slot) -> None:
         if slot.standby:

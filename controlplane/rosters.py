@@ -1,7 +1,5 @@
 """Each team's waiting and running gangs, and what its users hold."""
 
-from collections import Counter
-
 from sortedcontainers import SortedList
 
 from controlplane.gangs import GangSpec
@@ -38,7 +36,7 @@ class Roster:
         self.yielding: set[str] = set()
         self.elastic: set[str] = set()  # placed, with room to grow or shrink
         self.reserving: set[str] = set()
-        self.holdings: dict[str, Counter[str]] = {}  # by user: "gpu", and each requested resource
+        self.holdings: dict[str, dict[str, int]] = {}  # by user: "gpu", and each requested resource
         self.borrowed_gpus = 0
         self.gangs = 0
 
@@ -81,12 +79,12 @@ class Roster:
     def count(self, user: str, slot: Slot, sign: int) -> None:
         held = self.holdings.get(user)
         if held is None:
-            held = self.holdings[user] = Counter()
+            held = self.holdings[user] = {"gpu": 0, "pods": 0}
         gpus = sign * len(slot.gpus)
         held["gpu"] += gpus
         held["pods"] += sign
         for name, amount in slot.shape.requests:
-            held[name] += sign * amount
+            held[name] = held.get(name, 0) + sign * amount
         if not held["pods"]:
             del self.holdings[user]
         if slot.borrowed:

@@ -1,13 +1,20 @@
 """The state's tables at one sequence number. Indexes are rebuilt, not stored."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import msgspec
+from msgspec.structs import replace
 
 from controlplane.config.model import Config
 from controlplane.jobs.records import Job, Remains
 from controlplane.record import Record
 from controlplane.records import Gang, Pod, Slot, Usage
 from controlplane.shapes import NodeInfo
+from controlplane.sharing import shared_gang, shared_pod, shared_slot
 from controlplane.state import State, UsageKey
+
+R = TypeVar("R")
 
 
 class Snapshot(Record, frozen=True):
@@ -69,4 +76,15 @@ def encode(snapshot: Snapshot) -> bytes:
 
 
 def decode(body: bytes | str) -> Snapshot:
-    return msgspec.json.decode(body, type=Snapshot)
+    """The large tables are read record by record, so that equal parts never pile up."""
+    fields = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
+
+    def take(name: str, kind: type[R], share: Callable[[R], R]) -> tuple[R, ...]:
+        records = msgspec.json.decode(fields.pop(name, b"[]"), type=list[msgspec.Raw])
+        return tuple(map(share, map(msgspec.json.Decoder(kind).decode, records)))
+
+    gangs = take("gangs", Gang, shared_gang)
+    pods = take("pods", Pod, shared_pod)
+    slots = take("slots", Slot, shared_slot)
+    rest = msgspec.json.decode(msgspec.json.encode(fields), type=Snapshot)
+    return replace(rest, gangs=gangs, pods=pods, slots=slots)

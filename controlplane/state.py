@@ -6,6 +6,7 @@ from controlplane.cells.cluster import Cells, same_cells
 from controlplane.cells.nodes import Machines
 from controlplane.cells.quotas import Packing
 from controlplane.config.model import Config, Policy
+from controlplane.gangs import GangSpec
 from controlplane.jobs.index import JobIndex
 from controlplane.jobs.records import Job, Remains
 from controlplane.members import Members
@@ -65,7 +66,7 @@ class State:
         self.sku_holdings.clear()
         self.sku_loans.clear()
         for slot in self.slots.values():
-            self._count_cells(slot, +1)
+            self._count_cells(slot, self.gangs[slot.gang].spec, +1)
 
     def _node_changed(self, old: NodeInfo | None, new: NodeInfo | None) -> None:
         info = new or old
@@ -77,64 +78,68 @@ class State:
             self.rosters[new.spec.team].change(old, new)
             return
         if old:
-            self.rosters[old.spec.team].change(old, None)
-            if not self.rosters[old.spec.team].gangs:
-                del self.rosters[old.spec.team]
-            self.named[old.spec.name].remove(old.id)
-            if not self.named[old.spec.name]:
-                del self.named[old.spec.name]
+            name, team = old.spec.name, old.spec.team
+            self.rosters[team].change(old, None)
+            if not self.rosters[team].gangs:
+                del self.rosters[team]
+            self.named[name].remove(old.id)
+            if not self.named[name]:
+                del self.named[name]
             if not new:
                 del self.members[old.id]
         if new:
-            if new.spec.team not in self.rosters:
-                self.rosters[new.spec.team] = Roster()
-            self.rosters[new.spec.team].change(None, new)
-            self.named.setdefault(new.spec.name, set()).add(new.id)
+            name, team = new.spec.name, new.spec.team
+            if team not in self.rosters:
+                self.rosters[team] = Roster()
+            self.rosters[team].change(None, new)
+            self.named.setdefault(name, set()).add(new.id)
             if not old:
                 self.members[new.id] = Members()
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old:
-            self.machines.remove_pod(old)
+            if old.info.node or old.eviction:
+                self.machines.remove_pod(old)
             if old.gang and not (new and new.gang == old.gang):
                 self.members[old.gang].sort_pod(old.info.uid, None)
         if new:
-            self._file_pod(new)
-
-    def _file_pod(self, pod: Pod) -> None:
-        if pod.gang:
-            self.members[pod.gang].sort_pod(pod.info.uid, pod)
-        if self.slot_of(pod):
-            self.machines.remove_pod(pod)  # its slot stands for it
-        else:
-            self.machines.add_pod(pod)
+            is_seated = new.gang and self.members[new.gang].sort_pod(new.info.uid, new)
+            if not is_seated and (new.info.node or new.eviction):  # else its slot stands for it
+                self.machines.add_pod(new)
 
     def _slot_changed(self, old: Slot | None, new: Slot | None) -> None:
-        if old:
-            key = old.key
-            self.members[old.gang].remove_slot(key, old)
-            self.machines.remove_slot(key, old)
-        if new:
+        if old and new and _same_holding(old, new):
             key = new.key
-            self.members[new.gang].add_slot(key, new)
-            self.machines.add_slot(key, new)
-        if not (old and new and _same_holding(old, new)):
-            for slot, sign in ((old, -1), (new, +1)):
-                if slot:
-                    self._count_cells(slot, sign)
-                    if not slot.standby:
-                        spec = self.gangs[slot.gang].spec
-                        self.rosters[spec.team].count(spec.user, slot, sign)
-        if not (old and new and old.pod == new.pod):
-            for slot in (old, new):
-                if slot and slot.pod:
-                    self._file_pod(self.pods[slot.pod])
+            self.members[new.gang].swap_slot(key, old, new)
+            self.machines.swap_slot(key, old, new)
+            if old.pod == new.pod:
+                return
+        else:
+            if old:
+                key = old.key
+                self.members[old.gang].remove_slot(key, old)
+                self.machines.remove_slot(key, old)
+                self._count(old, -1)
+            if new:
+                key = new.key
+                self.members[new.gang].add_slot(key, new)
+                self.machines.add_slot(key, new)
+                self._count(new, +1)
+        for slot in (old, new):
+            if slot and slot.pod:  # it is filed by whether it has a slot
+                pod = self.pods[slot.pod]
+                self._pod_changed(pod, pod)
 
-    def _count_cells(self, slot: Slot, sign: int) -> None:
+    def _count(self, slot: Slot, sign: int) -> None:
+        spec = self.gangs[slot.gang].spec
+        self._count_cells(slot, spec, sign)
+        if not slot.standby:
+            self.rosters[spec.team].count(spec.user, slot, sign)
+
+    def _count_cells(self, slot: Slot, spec: GangSpec, sign: int) -> None:
         host = self.cells.host_of(slot.node, slot.gpus)
         if host is None:
             return
-        spec = self.gangs[slot.gang].spec
         if slot.cell_type:
             pool = self.cells.pools[spec.team, host.chain.name, spec.pinned_cell]
             cell = host.cell_at(host.chain.tiers[slot.cell_type], slot.gpus)
@@ -146,9 +151,10 @@ class State:
                 quotas.held[spec.team, host.chain.name] += sign * len(slot.gpus)
         if not slot.standby:
             key = (spec.team, spec.user, host.chain.sku)
-            self.sku_holdings[key] += sign * len(slot.gpus)
-            if not self.sku_holdings[key]:
-                del self.sku_holdings[key]
+            if held := self.sku_holdings.get(key, 0) + sign * len(slot.gpus):
+                self.sku_holdings[key] = held
+            else:
+                self.sku_holdings.pop(key)
             if slot.borrowed:
                 self.sku_loans[spec.team, host.chain.sku] += sign * len(slot.gpus)
 

@@ -27,11 +27,13 @@ class Journal:
         changes = self.changes
         while len(changes) > length:
             table, key, old = changes.pop()
-            table.restore(key, old)
+            table.put(key, old, journaled=False)
 
 
 class Table(dict[K, V], Generic[K, V]):
     """Read it as a dict. Write it with `put` alone."""
+
+    __slots__ = ("_digest", "_hashed", "_journal", "_listener", "name")
 
     def __init__(
         self,
@@ -46,21 +48,20 @@ class Table(dict[K, V], Generic[K, V]):
         self._digest = 0
         self._hashed: dict[K, V | None] = {}  # for changed keys, what `_digest` still covers
 
-    def put(self, key: K, record: V | None) -> None:
+    def put(self, key: K, record: V | None, journaled: bool = True) -> None:
         """Store a record, or remove it with None."""
-        if self._journal.open_drafts:
-            self._journal.changes.append((self, key, self.get(key)))
-        self.restore(key, record)
-
-    def restore(self, key: K, record: V | None) -> None:
         old = self.get(key)
+        if journaled and self._journal.open_drafts:
+            self._journal.changes.append((self, key, old))
         if self._hashed.setdefault(key, old) is record:
             del self._hashed[key]
+        if old is record:
+            return
         if record is None:
-            self.pop(key, None)
+            del self[key]
         else:
             self[key] = record
-        if self._listener and old is not record:
+        if self._listener:
             self._listener(old, record)
 
     def digest(self) -> int:

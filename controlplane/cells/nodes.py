@@ -65,14 +65,14 @@ class Load:
 
 
 class Machine:
-    __slots__ = ("_load", "info", "name", "pods", "slots")
+    __slots__ = ("info", "known_load", "name", "pods", "slots")
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.info: NodeInfo | None = None
         self.slots: dict[SlotKey, Slot] = {}
         self.pods: dict[str, Pod] = {}  # those that no slot stands for
-        self._load: Load | None = None
+        self.known_load: Load | None = None
 
     @property
     def healthy(self) -> bool:
@@ -80,8 +80,8 @@ class Machine:
 
     @property
     def load(self) -> Load:
-        if self._load is None:
-            load = self._load = Load()
+        if self.known_load is None:
+            load = self.known_load = Load()
             for slot in self.slots.values():
                 if not slot.borrowed:
                     add_to(load.firm, slot.shape)
@@ -91,10 +91,7 @@ class Machine:
                 if not is_draining(pod):
                     add_to(load.firm, pod.info.shape)
                 add_to(load.present, pod.info.shape)
-        return self._load
-
-    def forget_load(self) -> None:
-        self._load = None
+        return self.known_load
 
 
 class Machines(dict[str, Machine]):
@@ -138,13 +135,24 @@ class Machines(dict[str, Machine]):
 
     def add_slot(self, key: SlotKey, slot: Slot) -> None:
         self._touch(slot.node).slots[key] = slot
-        self._count_terms(slot.shape, +1)
+        if slot.shape.anti_affinity:
+            self._count_terms(slot.shape, +1)
+
+    def swap_slot(self, key: SlotKey, old: Slot, new: Slot) -> None:
+        """For a slot that keeps its GPUs. Mostly its node's load and cells stay as they are."""
+        if old.shape is new.shape:
+            self[new.node].slots[key] = new
+        else:
+            self._count_terms(old.shape, -1)
+            self.add_slot(key, new)
 
     def remove_slot(self, key: SlotKey, slot: Slot) -> None:
         machine = self._touch(slot.node)
         del machine.slots[key]
-        self._count_terms(slot.shape, -1)
-        self._tidy(machine)
+        if slot.shape.anti_affinity:
+            self._count_terms(slot.shape, -1)
+        if not machine.info:
+            self._tidy(machine)
 
     def add_pod(self, pod: Pod) -> None:
         if node := pod.node:
@@ -170,7 +178,7 @@ class Machines(dict[str, Machine]):
         machine = self.get(name)
         if machine is None:
             machine = self[name] = Machine(name)
-        machine.forget_load()
+        machine.known_load = None
         if name in self.configured:
             self.changed.add(name)
         return machine

@@ -22,7 +22,7 @@ def over_limit(state: State, demand: Demand, source: Source, alone: bool = False
     for supply, sizes in demand.tally(source).items():
         wanted[supply.chain.sku] += total_gpus(sizes)
     roster = None if alone else state.rosters.get(spec.team)
-    held = roster.holdings.get(spec.user, Counter())["gpu"] if roster else 0
+    held = roster.holdings.get(spec.user, {}).get("gpu", 0) if roster else 0
     checks = [("GPUs", wanted.total(), held, limits.max_gpus)]
     for sku, gpus in sorted(wanted.items()):
         held = 0 if alone else state.sku_holdings[spec.team, spec.user, sku]
