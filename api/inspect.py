@@ -14,8 +14,8 @@ from api.problems import Problem, as_problem
 from api.schemas import json_response
 from controlplane.state import State
 from controlplane.views.cell_trees import physical_cluster, virtual_clusters
-from controlplane.views.groups import Groups
-from controlplane.views.survey import Survey, survey
+from controlplane.views.groups import group_document, holder
+from controlplane.views.survey import Survey
 
 PREFIX = "/v1/inspect"
 GROUPS = f"{PREFIX}/affinitygroups/"
@@ -69,14 +69,11 @@ async def add_final_slash(request: web.Request) -> web.Response:
 async def list_groups(request: web.Request) -> web.Response:
     past, state = request.app[PAST], await state_for(request)
     names, pace = sorted(state.named), past.pace_for(request)
-    groups, config = Groups(state), state.config
     items: list[msgspec.Raw] = []
     with past.admitted():
         for start in range(0, len(names), _GROUPS_AT_ONCE):
             await pace()
-            if state.config is not config:
-                groups, config = Groups(state), state.config
-            items += await _readable_groups(request, groups, names[start : start + _GROUPS_AT_ONCE])
+            items += await _readable_groups(request, state, names[start : start + _GROUPS_AT_ONCE])
     return json_response({"items": items or None})
 
 
@@ -84,16 +81,16 @@ async def list_groups(request: web.Request) -> web.Response:
 @routes.get(POD_GROUPS + "{name:.+}")
 async def show_group(request: web.Request) -> web.Response:
     name = request.match_info["name"]
-    for group in await _readable_groups(request, Groups(await state_for(request)), [name]):
+    for group in await _readable_groups(request, await state_for(request), [name]):
         return json_response(group)
     raise Problem(400, f"Affinity group {name} does not exist, or still waits for a place.")
 
 
 async def _readable_groups(
-    request: web.Request, groups: Groups, names: list[str]
+    request: web.Request, state: State, names: list[str]
 ) -> list[msgspec.Raw]:
-    gangs = [gang for name in names if (gang := groups.holder(name))]
-    found = [(gang.spec.namespace, msgspec.json.encode(groups.document(gang))) for gang in gangs]
+    gangs = [gang for name in names if (gang := holder(state, name))]
+    found = [(g.spec.namespace, msgspec.json.encode(group_document(state, g))) for g in gangs]
     allowed = await readable(request, (namespace for namespace, _ in found))
     return [msgspec.Raw(document) for namespace, document in found if namespace in allowed]
 
@@ -134,11 +131,11 @@ async def show_virtual_cluster(request: web.Request) -> web.Response:
 async def _draw(request: web.Request, view: Callable[[Survey], object]) -> web.Response:
     state, past = await state_for(request), request.app[PAST]
     if _gpus(state) <= _DRAWN_IN_LINE_GPUS:
-        return json_response(view(survey(state)))
+        return json_response(view(Survey(state)))
     with past.admitted():
         async with past.drawing:
             await past.pace_for(request)()
-            found = survey(await state_for(request))
+            found = Survey(await state_for(request))
             body = await asyncio.to_thread(lambda: msgspec.json.encode(_by_tree(view(found))))
     return web.Response(body=body, content_type="application/json")
 

@@ -31,7 +31,7 @@ from controlplane.shapes import NodeInfo
 from controlplane.state import State
 from controlplane.store.database import Database
 from controlplane.views.cell_trees import physical_cluster
-from controlplane.views.survey import survey
+from controlplane.views.survey import Survey
 from migrations.upgrade import upgrade
 from tests.support.browser import WINDOW, chromium
 
@@ -74,7 +74,7 @@ async def server_costs(state: State, maps: Maps) -> dict[str, float]:
 
     picture = await maps.draw(state, note_pause)
     await note_pause()
-    tree = msgspec.json.encode(physical_cluster(survey(state)))
+    tree = msgspec.json.encode(physical_cluster(Survey(state)))
     return {
         "treeMs": (time.thread_time() - pauses[-1]) * 1000,
         "treeKb": len(tree) / 1000,
@@ -105,7 +105,7 @@ async def paint_times(state: State, screenshot: Path | None) -> list[float]:
     with local_postgres() as postgres:
         database = Database(postgres.url)
         await upgrade(database)
-        services = Services(cast(Any, scheduler), database, unused, "none", unused)
+        services = Services(cast(Any, scheduler), database, unused, "none", unused, unused)
         async with TestServer(create_app(services)) as server, chromium() as browser:
             page = await browser.new_page(viewport=WINDOW)
             await page.goto(str(server.make_url("/")))

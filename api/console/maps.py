@@ -72,7 +72,7 @@ def _fill(document: dict[str, object], state: State) -> Iterator[None]:
     gpus = GpuMap(state)
     yield from gpus.paint()
     teams = []
-    for share in team_shares(state, gpus.counts):
+    for share in team_shares(state, gpus):
         teams.append(msgspec.structs.asdict(share))
         yield
     document |= {

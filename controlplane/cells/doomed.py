@@ -4,46 +4,66 @@ Placement looks at real nodes, so it needs no binding in advance to go around da
 does, to see it. So doomed cells are bound in every view, and worked out anew as health changes.
 """
 
+import copy
 from collections.abc import Iterator
+from itertools import islice
 
-from controlplane.cells.chain import Cell, Root
-from controlplane.cells.cluster import Cells
+from controlplane.cells.chain import Cell, Chain, Root
 from controlplane.cells.pools import Pool
 from controlplane.records import PoolKey
 
-
-def doomed_cells(cells: Cells) -> dict[PoolKey, list[Root]]:
-    cells.refresh()
-    doomed: dict[PoolKey, list[Root]] = {}
-    for key, pool in sorted(cells.pools.items()):
-        if pool.unowned.has_damage and (roots := _doomed_in(pool, doomed)):
-            doomed[key] = roots
-    return doomed
+STEP_CELLS = 512
 
 
-def _doomed_in(pool: Pool, others: dict[PoolKey, list[Root]]) -> list[Root]:
-    """Bind all that the team has left, as well as can be, and see which cells are damaged."""
-    shown = {root.cell for key, roots in others.items() if key[1] == pool.key[1] for root in roots}
-    bound: list[Root] = []
-    try:
-        for tier in reversed(pool.quota):
-            candidates = _candidates(pool, tier, shown)
-            while pool.spare[tier] and (cell := next(candidates, None)):
-                if pool.chain.can_bind(cell):
-                    pool.hold(cell, pool.spare[tier][0])
-                    bound.append(pool.chain.roots[cell])
-        return [root for root in bound if pool.unowned.counts(root.cell)[0]]
-    finally:
-        for root in reversed(bound):
-            pool.release(root.cell)
+class Doom:
+    """One chain's doomed cells. All is copied at once, so the state may change during `find`."""
+
+    def __init__(self, pools: list[Pool]) -> None:
+        """The chain's pools, after a refresh."""
+        self._chain = _copy_of(pools[0].chain)
+        self._spare = {
+            pool.key: {tier: list(numbers) for tier, numbers in pool.spare.items() if numbers}
+            for pool in pools
+        }
+        tiers = {tier for spare in self._spare.values() for tier in spare}
+        self._offers = {tier: pools[0].unowned.offers(tier, copied=True) for tier in tiers}
+        self._healthy: dict[int, list[Cell]] = {tier: [] for tier in tiers}  # best first
+        self._damaged: dict[int, list[Cell]] = {tier: [] for tier in tiers}
+        self.roots: list[Root] = []
+
+    def find(self) -> Iterator[None]:
+        """Fills `roots`, in short steps."""
+        for tier, offers in self._offers.items():
+            while some := list(islice(offers, STEP_CELLS)):
+                for offer in some:
+                    (self._damaged if offer[0] else self._healthy)[tier].append((tier, offer[-1]))
+                yield
+        for pool, spare in sorted(self._spare.items()):
+            if any(self._damaged[tier] for tier in spare):
+                yield from self._bind_all(pool, spare)
+
+    def _bind_all(self, pool: PoolKey, spare: dict[int, list[int]]) -> Iterator[None]:
+        """Bind all that one team has left, as well as can be, and keep the damaged cells."""
+        trial, shown = _copy_of(self._chain), {root.cell for root in self.roots}
+        for tier in sorted(spare, reverse=True):
+            # A damaged cell that another team is shown already comes last.
+            healthy = self._healthy[tier]
+            damaged = sorted(self._damaged[tier], key=shown.__contains__)
+            numbers = spare[tier][::-1]
+            for step, cell in enumerate(healthy + damaged):
+                if not step % STEP_CELLS:
+                    yield
+                if trial.can_bind(cell):
+                    trial.bind(root := Root(pool, cell, numbers.pop()))
+                    if step >= len(healthy):
+                        self.roots.append(root)
+                    if not numbers:
+                        break
 
 
-def _candidates(pool: Pool, tier: int, shown: set[Cell]) -> Iterator[Cell]:
-    """Best first, but a damaged cell that another team is shown already comes last."""
-    last = []
-    for lost, *_, index in pool.unowned.offers(tier):
-        if lost and (tier, index) in shown:
-            last.append((tier, index))
-        else:
-            yield (tier, index)
-    yield from last
+def _copy_of(chain: Chain) -> Chain:
+    """With bindings of its own, on the same hosts."""
+    twin = copy.copy(chain)
+    twin.roots, twin.roots_below = dict(chain.roots), dict(chain.roots_below)
+    twin.slack, twin.rebound = list(chain.slack), set()
+    return twin

@@ -82,8 +82,8 @@ class Unowned:
         key, (lost, lent, index) = self._place(cell)
         return (lost, self._harms(cell[0], key), lent, key[1], key[0], index)
 
-    def offers(self, tier: int, splitting: int = 0) -> Iterator[Offer]:
-        """The cells that can safely be bound, best first.
+    def offers(self, tier: int, splitting: int = 0, copied: bool = False) -> Iterator[Offer]:
+        """The cells that can safely be bound, best first. If `copied`, the index may change.
 
         Healthy comes first. Then come those that spare a healthy larger cell which its owner may
         need, idle ones, those in a damaged parent, and those that split the least.
@@ -93,7 +93,7 @@ class Unowned:
         slack = self.slack
         return heapq.merge(
             *(
-                self._offers_in(entries, key, self._harms(tier, key))
+                self._offers_in(list(entries) if copied else entries, key, self._harms(tier, key))
                 for key, entries in self._cells[tier].by_key.items()
                 if key[0] >= splitting and all(slack[t] > 0 for t in range(tier + 1, key[0] + 1))
             )

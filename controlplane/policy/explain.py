@@ -81,22 +81,3 @@ def _ahead_of(state: State, gang: Gang, now_ms: int) -> Ahead:
             if isinstance(demand, Demand):
                 ahead.add(demand)
     return ahead
-
-
-def largest_start(state: State, team: str) -> tuple[int, int]:
-    """The gang of the largest pods that the team's free cells hold: its pods, and GPUs in each."""
-    state.cells.refresh()
-    best = (0, 0)
-    for pool in state.cells.team_pools.get(team, ()):
-        for size in range(pool.chain.node_size, 0, -1) if not pool.key[2] else ():
-            pods = sum(len(units) * (key[1][-1] // size) for key, units in pool.room.by_key.items())
-            for tier, spare in pool.spare.items():
-                for offer in islice(pool.unowned.offers(tier), len(spare)):
-                    cell = (tier, offer[-1])
-                    span = pool.chain.span(cell)
-                    hosts = pool.chain.hosts_in(cell)
-                    pods += sum((host.free & span).bit_count() // size for host in hosts)
-            if pods:
-                best = max(best, (pods, size), key=lambda gang: gang[0] * gang[1])
-                break
-    return best

@@ -6,14 +6,14 @@ from enum import StrEnum
 from itertools import groupby
 from typing import NamedTuple, TypeVar
 
-from controlplane.cells.chain import Chain, Host
+from controlplane.cells.chain import Chain, Host, Root
 from controlplane.config.addresses import ChainAddresses
 from controlplane.config.model import ChainConfig
 from controlplane.effects import is_started
 from controlplane.records import Pod, Slot
 from controlplane.shapes import GPU_RESOURCE, NodeInfo
 from controlplane.state import State
-from controlplane.views.survey import leaf_of
+from controlplane.views.scene import Scene, leaf_of
 
 STEP_RECORDS = 256
 STEP_GPUS = 2_048
@@ -64,44 +64,37 @@ def chain_layout(chain: ChainConfig) -> dict[str, object]:
 
 
 class GpuMap:
-    """Made at once from a state's immutable records, and then painted in short steps."""
+    """Made at once, and then painted in short steps."""
 
     def __init__(self, state: State) -> None:
-        cells = self._cells = state.cells
-        cells.refresh()
-        self._chains = list(cells.chains.values())
-        self._gangs = dict.copy(state.gangs)
-        self._nodes = dict.copy(state.nodes)
-        self._slots = list(state.slots.values())
-        self._pods = [pod for machine in state.machines.values() for pod in machine.pods.values()]
-        self._roots = {chain: list(chain.roots.values()) for chain in self._chains}
-        self._bad = [(host, host.bad) for c in self._chains for host in c.hosts if host.bad]
+        scene = self._scene = Scene(state)
         self._reserved = list(_reserved_gpus(state))
-        self._tenants = {chain: [_NOBODY] * chain.gpu_count for chain in self._chains}
+        self._tenants = {name: [_NOBODY] * each.gpu_count for name, each in scene.chains.items()}
 
         self.looks: dict[Look, int] = {}  # each with its number
         self.runs: list[int] = []  # a look's number and a count of GPUs, in turn
         self.counts: dict[str, Counter[Look]] = {}  # by chain
         self.bad_nodes: dict[str, str] = {}  # each with its trouble
+        self.doomed_gpus: Counter[str] = Counter()  # by team: bad, in cells that it cannot avoid
 
     def paint(self) -> Iterator[None]:
         """The state may change between steps. Later layers cover earlier ones."""
+        scene = self._scene
         yield from _in_steps(self._reserved, self._paint_reserved)
-        yield from _in_steps(self._slots, self._paint_standby)
-        yield from _in_steps(self._nodes.values(), self._paint_claimed)
-        yield from _in_steps(self._pods, self._paint_pod)
-        yield from _in_steps(self._slots, self._paint_slot)
-        yield from _in_steps(self._pods, self._paint_unnamed_gpus)
-        yield from _in_steps(self._bad, self._paint_bad)
-        for chain in self._chains:
+        yield from _in_steps(scene.slots, self._paint_standby)
+        yield from _in_steps(scene.nodes.values(), self._paint_claimed)
+        yield from _in_steps(scene.pods, self._paint_pod)
+        yield from _in_steps(scene.slots, self._paint_slot)
+        yield from _in_steps(scene.pods, self._paint_unnamed_gpus)
+        yield from _in_steps(scene.bad, self._paint_bad)
+        for chain in scene.chains.values():
             yield from self._encode(chain)
+        yield from scene.find_doomed()
+        yield from _in_steps(scene.doomed, self._count_doomed)
 
     def _mark(self, node: str, gpus: tuple[int, ...], tenant: Tenant) -> None:
-        for host in self._cells.hosts.get(node, ()) if gpus else ():
-            tenants = self._tenants[host.chain]
-            for gpu in gpus:
-                if gpu in host.bits:
-                    tenants[leaf_of(host, gpu)] = tenant
+        for chain, leaf in self._scene.leaves(node, gpus) if gpus else ():
+            self._tenants[chain][leaf] = tenant
 
     def _paint_reserved(self, reserved: tuple[Host, int, str]) -> None:
         host, mask, team = reserved
@@ -109,19 +102,20 @@ class GpuMap:
 
     def _paint_standby(self, slot: Slot) -> None:
         if slot.standby:
-            self._mark(slot.node, slot.gpus, (Use.RESERVED, self._gangs[slot.gang].spec.team))
+            team = self._scene.gangs[slot.gang].spec.team
+            self._mark(slot.node, slot.gpus, (Use.RESERVED, team))
 
     def _paint_claimed(self, info: NodeInfo) -> None:
         self._mark(info.name, info.claimed_gpus, (Use.OTHER, ""))
 
     def _paint_pod(self, pod: Pod) -> None:
-        team = self._gangs[pod.gang].spec.team if pod.gang else ""
+        team = self._scene.gangs[pod.gang].spec.team if pod.gang else ""
         self._mark(pod.node, pod.gpus, (Use.OTHER, team))
 
     def _paint_slot(self, slot: Slot) -> None:
         if slot.standby:
             return
-        gang = self._gangs[slot.gang]
+        gang = self._scene.gangs[slot.gang]
         use = Use.BORROWED if slot.borrowed else Use.USED
         waits = slot.blockers or not is_started(gang)
         self._mark(slot.node, slot.gpus, (Use.RESERVED if waits else use, gang.spec.team))
@@ -131,23 +125,28 @@ class GpuMap:
         if not pod.gpus and (count := dict(pod.info.shape.requests).get(GPU_RESOURCE)):
             free = tuple(
                 gpu
-                for host in self._cells.hosts.get(pod.node, ())
+                for host in self._scene.hosts.get(pod.node, ())
                 for gpu in host.gpus
-                if self._tenants[host.chain][leaf_of(host, gpu)] is _NOBODY
+                if self._tenants[host.chain.name][leaf_of(host, gpu)] is _NOBODY
             )
             self._mark(pod.node, free[-count:], (Use.OTHER, ""))
 
-    def _paint_bad(self, bad: tuple[Host, int]) -> None:
-        host, mask = bad
-        name, tenants = host.machine.name, self._tenants[host.chain]
-        self.bad_nodes[name] = _trouble(self._nodes.get(name))
-        for gpu in host.gpus_in(mask):
+    def _paint_bad(self, host: Host) -> None:
+        name, tenants = host.machine.name, self._tenants[host.chain.name]
+        self.bad_nodes[name] = _trouble(self._scene.nodes.get(name))
+        for gpu in host.gpus_in(self._scene.bad[host]):
             leaf = leaf_of(host, gpu)
             tenants[leaf] = (Use.BAD, tenants[leaf][1])
 
+    def _count_doomed(self, root: Root) -> None:
+        chain = self._scene.chains[root.pool[1]]
+        span, bad = chain.span(root.cell), self._scene.bad
+        for host in chain.hosts_in(root.cell):
+            self.doomed_gpus[root.pool[0]] += (bad.get(host, 0) & span).bit_count()
+
     def _encode(self, chain: Chain) -> Iterator[None]:
-        owners, tenants = [""] * chain.gpu_count, self._tenants[chain]
-        for step, root in enumerate(self._roots[chain]):
+        owners, tenants = [""] * chain.gpu_count, self._tenants[chain.name]
+        for step, root in enumerate(self._scene.roots[chain.name]):
             size, index = chain.sizes[root.cell[0]], root.cell[1]
             owners[index * size : (index + 1) * size] = [root.pool[0]] * size
             if not step % STEP_RECORDS:

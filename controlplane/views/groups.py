@@ -9,63 +9,61 @@ from controlplane.reasons import Cause
 from controlplane.records import Gang
 from controlplane.state import State
 from controlplane.views.places import leaving_pods, placement
-from controlplane.views.survey import hived_priority, leaf_of, named_roots
+from controlplane.views.scene import leaf_of
+from controlplane.views.survey import hived_priority, virtual_root
 
 _DISPLACED = (Cause.PREEMPTED, Cause.RECLAIMED)
 
 
-class Groups:
-    def __init__(self, state: State) -> None:
-        self._state = state
-        self._roots = named_roots(state.config)
+def holder(state: State, name: str) -> Gang | None:
+    """None for a gang that only waits. Of two with one name, the placed one counts."""
+    gangs = [state.gangs[gang_id] for gang_id in state.named.get(name, ())]
+    holding = [gang for gang in gangs if gang.run or leaving_pods(state, gang)]
+    return max(holding, key=lambda gang: (gang.run is not None, gang.order), default=None)
 
-    def holder(self, name: str) -> Gang | None:
-        """None for a gang that only waits. Of two with one name, the placed one counts."""
-        state = self._state
-        gangs = [state.gangs[gang_id] for gang_id in state.named.get(name, ())]
-        holding = [gang for gang in gangs if gang.run or leaving_pods(state, gang)]
-        return max(holding, key=lambda gang: (gang.run is not None, gang.order), default=None)
 
-    def document(self, gang: Gang) -> dict[str, Any]:
-        return {"metadata": {"name": gang.spec.name}, "status": self._status(gang)}
+def group_document(state: State, gang: Gang) -> dict[str, Any]:
+    return {"metadata": {"name": gang.spec.name}, "status": _status(state, gang)}
 
-    def _status(self, gang: Gang) -> dict[str, Any]:
-        members, leaving = self._state.members[gang.id], leaving_pods(self._state, gang)
-        if gang.run:
-            word = "Allocated" if is_started(gang) else "Preempting"
-            pods = sorted(members.seated)
-        else:
-            displaced = any(pod.eviction and pod.eviction.cause in _DISPLACED for pod in leaving)
-            word = "BeingPreempted" if displaced else "Allocated"
-            pods = sorted(pod.info.uid for pod in leaving)
-        places = placement(members.slots.values() if gang.run else leaving)
-        demotion = gang.run.demotion if gang.run else None
-        optional = {
-            "physicalPlacement": {node: gpus for node, gpus in places.items() if gpus},
-            "virtualPlacement": self._virtual_placement(gang),
-            "preemptingPods" if word == "Preempting" else "allocatedPods": pods,
-            "lazyPreemptionStatus": demotion
-            and {
-                # HiveD names the gang itself where a new config took its cells.
-                "preemptor": demotion.by or gang.spec.name,
-                "preemptionTime": rfc3339(demotion.at_ms),
-            },
-        }
-        status = {"vc": gang.spec.team, "priority": hived_priority(gang.spec), "state": word}
-        return status | {key: value for key, value in optional.items() if value}
 
-    def _virtual_placement(self, gang: Gang) -> dict[str, list[str]]:
-        leaves: dict[str, list[str]] = {}
-        for _, slot in sorted(self._state.members[gang.id].slots.items()):
-            host = self._state.cells.host_of(slot.node, slot.gpus)
-            if host is None or not slot.cell_type:
-                continue
-            chain, tier = host.chain, host.chain.tiers[slot.cell_type]
-            pool = (gang.spec.team, chain.name, gang.spec.pinned_cell)
-            root = self._roots[pool, tier, slot.cell_number].address
-            leaves.setdefault(root, []).extend(
-                virtual_address(root, chain.config, tier, 0, leaf_of(host, gpu) % chain.sizes[tier])
-                for gpu in slot.gpus
-                if gpu in host.bits
-            )
-        return leaves
+def _status(state: State, gang: Gang) -> dict[str, Any]:
+    members, leaving = state.members[gang.id], leaving_pods(state, gang)
+    if gang.run:
+        word = "Allocated" if is_started(gang) else "Preempting"
+        pods = sorted(members.seated)
+    else:
+        displaced = any(pod.eviction and pod.eviction.cause in _DISPLACED for pod in leaving)
+        word = "BeingPreempted" if displaced else "Allocated"
+        pods = sorted(pod.info.uid for pod in leaving)
+    places = placement(members.slots.values() if gang.run else leaving)
+    demotion = gang.run.demotion if gang.run else None
+    optional = {
+        "physicalPlacement": {node: gpus for node, gpus in places.items() if gpus},
+        "virtualPlacement": _virtual_placement(state, gang),
+        "preemptingPods" if word == "Preempting" else "allocatedPods": pods,
+        "lazyPreemptionStatus": demotion
+        and {
+            # HiveD names the gang itself where a new config took its cells.
+            "preemptor": demotion.by or gang.spec.name,
+            "preemptionTime": rfc3339(demotion.at_ms),
+        },
+    }
+    status = {"vc": gang.spec.team, "priority": hived_priority(gang.spec), "state": word}
+    return status | {key: value for key, value in optional.items() if value}
+
+
+def _virtual_placement(state: State, gang: Gang) -> dict[str, list[str]]:
+    leaves: dict[str, list[str]] = {}
+    for _, slot in sorted(state.members[gang.id].slots.items()):
+        host = state.cells.host_of(slot.node, slot.gpus)
+        if host is None or not slot.cell_type:
+            continue
+        chain, tier = host.chain, host.chain.tiers[slot.cell_type]
+        pool = (gang.spec.team, chain.name, gang.spec.pinned_cell)
+        root = virtual_root(state.config, pool, tier, slot.cell_number).address
+        leaves.setdefault(root, []).extend(
+            virtual_address(root, chain.config, tier, 0, leaf_of(host, gpu) % chain.sizes[tier])
+            for gpu in slot.gpus
+            if gpu in host.bits
+        )
+    return leaves

@@ -10,7 +10,7 @@ from controlplane.records import Gang
 from controlplane.state import State
 from controlplane.views.gang_rows import gang_state
 from controlplane.views.places import leaving_pods, placement
-from controlplane.views.survey import survey
+from controlplane.views.survey import Survey
 
 Document = dict[str, Any]
 
@@ -68,7 +68,7 @@ def _arrival(gang: Gang) -> tuple[int, int]:
 
 
 def _cluster(state: State) -> Document:
-    chains = survey(state).chains.values()
+    chains = Survey(state).chains.values()
     gpus = sum(chain.gpu_count for chain in state.cells.chains.values())
     bad: dict[str, list[int]] = {}
     for name, hosts in sorted(state.cells.hosts.items()):

@@ -1,24 +1,24 @@
-"""Who has each GPU and each cell, copied out of a state so that it can be drawn at leisure."""
+"""Who has each GPU and each cell, in the words of HiveD's inspect API."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
-from controlplane.cells.chain import Cell, Host
-from controlplane.cells.doomed import doomed_cells
-from controlplane.config.addresses import VirtualRoot, virtual_roots
+from controlplane.cells.chain import Cell
+from controlplane.config.addresses import VirtualRoot
 from controlplane.config.model import Config
+from controlplane.effects import is_started
 from controlplane.gangs import GangSpec
-from controlplane.records import PoolKey
+from controlplane.records import PoolKey, Slot
 from controlplane.state import State
+from controlplane.views.scene import Scene, leaf_of
 
 FREE_PRIORITY = -2
 BORROWED_PRIORITY = -1
 
-RootName = tuple[PoolKey, int, int]  # its pool, its tier, and its number in both
-
 
 class Tenancy(NamedTuple):
-    """What one GPU is doing, in HiveD's words."""
+    """What one GPU is doing."""
 
     state: str = "Free"
     priority: int = FREE_PRIORITY
@@ -33,66 +33,60 @@ class ChainSurvey:
     cells: dict[VirtualRoot, Cell] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
 class Survey:
-    config: Config
-    chains: dict[str, ChainSurvey]
+    """The work is done at the first use of `chains`, which may be in a thread."""
+
+    def __init__(self, state: State) -> None:
+        self.config = state.config
+        self._scene = Scene(state)
+
+    @cached_property
+    def chains(self) -> dict[str, ChainSurvey]:
+        scene = self._scene
+        chains = {name: ChainSurvey() for name in scene.chains}
+        for _ in scene.find_doomed():
+            pass
+        for root in [*(root for roots in scene.roots.values() for root in roots), *scene.doomed]:
+            named = virtual_root(self.config, root.pool, root.cell[0], root.number)
+            chains[named.chain].cells[named] = root.cell
+        for host, mask in scene.bad.items():
+            chains[host.chain.name].bad.update(leaf_of(host, gpu) for gpu in host.gpus_in(mask))
+        for info in scene.nodes.values():
+            for chain, leaf in scene.leaves(info.name, info.claimed_gpus):
+                chains[chain].tenancies[leaf] = Tenancy("Used", BORROWED_PRIORITY)
+        for pod in scene.pods:
+            team = scene.gangs[pod.gang].spec.team if pod.gang else ""
+            for chain, leaf in scene.leaves(pod.node, pod.gpus):
+                chains[chain].tenancies[leaf] = Tenancy("Used", BORROWED_PRIORITY, team)
+        for slot in sorted(scene.slots, key=lambda slot: slot.standby):
+            for chain, leaf in scene.leaves(slot.node, slot.gpus):
+                tenancies = chains[chain].tenancies
+                tenancies[leaf] = self._tenancy(slot, tenancies.get(leaf))
+        return chains
+
+    def _tenancy(self, slot: Slot, present: Tenancy | None) -> Tenancy:
+        gang = self._scene.gangs[slot.gang]
+        priority = BORROWED_PRIORITY if slot.borrowed else gang.spec.priority
+        if slot.standby:  # a borrower that runs there goes on showing
+            return present or Tenancy("Reserved", priority, gang.spec.team)
+        waits = slot.blockers or not is_started(gang)
+        word = "Used" if not waits else "Reserving" if present else "Reserved"
+        return Tenancy(word, priority, gang.spec.team)
 
 
 def hived_priority(spec: GangSpec) -> int:
     return BORROWED_PRIORITY if spec.opportunistic else spec.priority
 
 
-def named_roots(config: Config) -> dict[RootName, VirtualRoot]:
-    """Each team's cells, by the numbers that slots use for them."""
-    named: dict[RootName, VirtualRoot] = {}
-    counts: dict[tuple[PoolKey, int], int] = {}
-    for name, team in config.teams.items():
-        for root in virtual_roots(name, team):
-            kind = ((name, root.chain, root.pinned.id if root.pinned else ""), root.tier)
-            counts[kind] = counts.get(kind, -1) + 1
-            named[*kind, counts[kind]] = root
-    return named
-
-
-def leaf_of(host: Host, gpu: int) -> int:
-    """A GPU's index among its chain's leaves."""
-    return host.index * host.chain.node_size + host.bits[gpu].bit_length() - 1
-
-
-def survey(state: State) -> Survey:
-    state.cells.refresh()
-    named = named_roots(state.config)
-    doomed = [root for roots in doomed_cells(state.cells).values() for root in roots]
-    chains = {}
-    for name, chain in state.cells.chains.items():
-        found = chains[name] = ChainSurvey()
-        for root in [*chain.roots.values(), *(root for root in doomed if root.pool[1] == name)]:
-            found.cells[named[root.pool, root.cell[0], root.number]] = root.cell
-        for host in chain.hosts:
-            if host.bad:
-                found.bad.update(leaf_of(host, gpu) for gpu in host.gpus_in(host.bad))
-            for gpu, tenancy in _tenancies(state, host).items():
-                if gpu in host.bits:
-                    found.tenancies[leaf_of(host, gpu)] = tenancy
-    return Survey(state.config, chains)
-
-
-def _tenancies(state: State, host: Host) -> dict[int, Tenancy]:
-    machine = host.machine
-    claimed = machine.info.claimed_gpus if machine.info else ()
-    found = dict.fromkeys(claimed, Tenancy("Used", BORROWED_PRIORITY))
-    for pod in machine.pods.values():  # on their way out, or not ours
-        team = state.gangs[pod.gang].spec.team if pod.gang else ""
-        found.update(dict.fromkeys(pod.gpus, Tenancy("Used", BORROWED_PRIORITY, team)))
-    for slot in sorted(machine.slots.values(), key=lambda slot: slot.standby):
-        gang = state.gangs[slot.gang]
-        priority = BORROWED_PRIORITY if slot.borrowed else gang.spec.priority
-        waits = gang.run is None or gang.run.started_ms is None or bool(slot.blockers)
-        for gpu in slot.gpus:
-            if slot.standby:  # a borrower that runs there goes on showing
-                found.setdefault(gpu, Tenancy("Reserved", priority, gang.spec.team))
-            else:
-                word = "Used" if not waits else "Reserving" if gpu in found else "Reserved"
-                found[gpu] = Tenancy(word, priority, gang.spec.team)
-    return found
+def virtual_root(config: Config, pool: PoolKey, tier: int, number: int) -> VirtualRoot:
+    """One of `virtual_roots`, by the number that slots use for it."""
+    name, chain, pinned_id = pool
+    team, place = config.teams[name], 0
+    for grant in team.grants:
+        if not pinned_id and (grant.chain, grant.tier) == (chain, tier):
+            if number < grant.count:
+                return VirtualRoot(f"{name}/{place + number}", chain, tier, None)
+            number -= grant.count
+        place += grant.count
+    index = [pinned.id for pinned in team.pinned].index(pinned_id)
+    return VirtualRoot(f"{name}/{place + index}", chain, tier, team.pinned[index])

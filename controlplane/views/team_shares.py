@@ -1,15 +1,15 @@
 """How each team's share is spent: used, lent or bad."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from itertools import islice
 
-from controlplane.cells.doomed import doomed_cells
+from controlplane.cells.pools import Pool
 from controlplane.config.shares import gpus_by_team
 from controlplane.policy import queue
-from controlplane.policy.explain import largest_start
 from controlplane.record import Record
 from controlplane.state import State
-from controlplane.views.gpu_map import Look, Use
+from controlplane.views.gpu_map import GpuMap, Look, Use
 
 
 class TeamShare(Record, frozen=True):
@@ -23,21 +23,20 @@ class TeamShare(Record, frozen=True):
     largest: tuple[int, int]  # the pods, and the GPUs in each
 
 
-def team_shares(state: State, counts: Mapping[str, Counter[Look]]) -> Iterator[TeamShare]:
-    """`counts` are a GpuMap's. The state may change between one team and the next."""
+def team_shares(state: State, painted: GpuMap) -> Iterator[TeamShare]:
+    """The state may change between one team and the next."""
     assigned = gpus_by_team(state.config)
     own: Counter[tuple[str, Use]] = Counter()
-    for chain, looks in counts.items():
+    for chain, looks in painted.counts.items():
         for look, gpus in looks.items():
             is_taken = look.use is Use.OTHER and look.team == look.owner
             own[look.owner, Use.USED if is_taken else look.use] += gpus
         shares = Counter({team: by_chain[chain] for team, by_chain in assigned.items()})
         for team, gpus in _lent_unbound(looks, shares).items():
             own[team, Use.BORROWED] += gpus
-    doomed = _doomed_gpus(state)
     for team, by_chain in assigned.items():
         share, used = by_chain.total(), own[team, Use.USED]
-        bad = own[team, Use.BAD] + doomed[team]
+        bad = own[team, Use.BAD] + painted.doomed_gpus[team]
         yield TeamShare(
             name=team,
             assigned=share,
@@ -46,19 +45,30 @@ def team_shares(state: State, counts: Mapping[str, Counter[Look]]) -> Iterator[T
             bad=bad,
             borrowed=state.rosters[team].borrowed_gpus if team in state.rosters else 0,
             waiting=queue.length(state, team),
-            largest=largest_start(state, team),
+            largest=_largest_start(state, team),
         )
 
 
-def _doomed_gpus(state: State) -> Counter[str]:
-    """The bad GPUs that each team could not avoid, even if no other team asked for more."""
-    doomed: Counter[str] = Counter()
-    for (team, name, _), roots in doomed_cells(state.cells).items():
-        chain = state.cells.chains[name]
-        for root in roots:
-            span = chain.span(root.cell)
-            doomed[team] += sum((h.bad & span).bit_count() for h in chain.hosts_in(root.cell))
-    return doomed
+def _largest_start(state: State, team: str) -> tuple[int, int]:
+    """The gang of the largest pods that the team's free cells hold: its pods, and GPUs in each."""
+    state.cells.refresh()
+    gangs = (_largest_in(pool) for pool in state.cells.team_pools.get(team, ()) if not pool.key[2])
+    return max(gangs, key=lambda gang: gang[0] * gang[1], default=(0, 0))
+
+
+def _largest_in(pool: Pool) -> tuple[int, int]:
+    chain = pool.chain
+    damaged: Counter[tuple[int, int]] = Counter()  # units of unbound cells: all GPUs, and free ones
+    for tier, spare in pool.spare.items() if pool.unowned.has_damage else ():
+        for offer in islice(pool.unowned.offers(tier), len(spare)):
+            if offer[0]:
+                span, hosts = chain.span((tier, offer[-1])), chain.hosts_in((tier, offer[-1]))
+                damaged.update((span.bit_count(), (h.free & span).bit_count()) for h in hosts)
+    for size in range(chain.node_size, 0, -1):
+        lost = sum(n * (gpus // size - free // size) for (gpus, free), n in damaged.items())
+        if pods := pool.capacity(size) - lost:
+            return pods, size
+    return 0, 0
 
 
 def _lent_unbound(looks: Counter[Look], shares: Counter[str]) -> Counter[str]:

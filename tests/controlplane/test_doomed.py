@@ -1,10 +1,14 @@
-from controlplane.cells.doomed import doomed_cells
+from collections import Counter
+
+from controlplane.views.scene import Scene
 from tests.controlplane.clusters import cluster
 from tests.controlplane.driver import Driver
 
 
 def doomed(core):
-    return {key[0]: len(roots) for key, roots in doomed_cells(core.state.cells).items()}
+    scene = Scene(core.state)
+    list(scene.find_doomed())
+    return Counter(root.pool[0] for root in scene.doomed)
 
 
 def test_a_dead_node_shows_to_a_team_only_once_it_cannot_be_avoided():
@@ -22,3 +26,18 @@ def test_every_cell_is_doomed_when_all_nodes_are_down():
     for name in list(core.nodes):
         core.set_node(name, ready=False)
     assert doomed(core) == {"a": 4}
+
+
+def test_the_search_touches_no_live_cell_and_goes_on_through_a_change():
+    core = Driver(cluster({"a": 3, "b": 1}, racks=2))
+    for name in ("r0-n0", "r1-n1"):
+        core.set_node(name, ready=False)
+    scene = Scene(core.state)
+    assert doomed(core) == {"a": 1}
+    assert not core.state.cells.chains["RACK"].rebound  # the next decision would index them again
+
+    for _ in scene.find_doomed():
+        core.set_node("r0-n0", ready=True)
+        core.state.cells.refresh()
+    assert [root.pool[0] for root in scene.doomed] == ["a"]
+    assert doomed(core) == {}

@@ -24,7 +24,7 @@ def picture(gpus):
 
 
 def shares(state, figure):
-    found = team_shares(state, painted(state).counts)
+    found = team_shares(state, painted(state))
     return {share.name: getattr(share, figure) for share in found}
 
 

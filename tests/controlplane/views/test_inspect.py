@@ -4,8 +4,8 @@ import pytest
 from controlplane import events as e
 from controlplane.config.reader import read_config
 from controlplane.views.cell_trees import physical_cluster, virtual_clusters
-from controlplane.views.groups import Groups
-from controlplane.views.survey import survey
+from controlplane.views.groups import group_document, holder
+from controlplane.views.survey import Survey
 from tests.support import sample_log as sample
 from tests.support.shared import needs_shared, shared_files
 
@@ -17,7 +17,7 @@ def walk(cells):
 
 
 def trees(state):
-    found = survey(state)
+    found = Survey(state)
     views = (physical_cluster(found), virtual_clusters(found, state.config.teams))
     return msgspec.json.decode(msgspec.json.encode(views))
 
@@ -29,9 +29,8 @@ def cells(state):
 
 
 def status(state, name):
-    groups = Groups(state)
-    gang = groups.holder(name)
-    return gang and groups.document(gang)["status"]
+    gang = holder(state, name)
+    return gang and group_document(state, gang)["status"]
 
 
 def test_an_idle_cluster_is_free_and_unbound():

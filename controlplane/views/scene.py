@@ -1,0 +1,55 @@
+"""What stands on the hardware at one moment, for views that take long to draw."""
+
+from collections.abc import Iterator
+
+from controlplane.cells.chain import Host, Root
+from controlplane.cells.doomed import Doom
+from controlplane.state import State
+
+
+class Scene:
+    """Quick to make, since records are immutable. It can then be read in steps, or in a thread."""
+
+    def __init__(self, state: State) -> None:
+        cells = state.cells
+        cells.refresh()
+        self.config = state.config
+        # Of chains and hosts, only the layout holds still.
+        self.chains = cells.chains
+        self.hosts = cells.hosts
+        self.gangs = dict.copy(state.gangs)
+        self.nodes = dict.copy(state.nodes)
+        self.slots = list(state.slots.values())
+        # On their way out, or not ours: a slot stands for each of the others.
+        self.pods = [pod for machine in state.machines.values() for pod in machine.pods.values()]
+        self.roots = {name: list(chain.roots.values()) for name, chain in self.chains.items()}
+        self.bad = {host: host.bad for c in self.chains.values() for host in c.hosts if host.bad}
+        self._dooms = [
+            Doom(pools)
+            for chain in self.chains.values()
+            if cells.unowned[chain.name].has_damage
+            and (pools := [pool for pool in cells.pools.values() if pool.chain is chain])
+        ]
+
+    def find_doomed(self) -> Iterator[None]:
+        """Fills `doomed`, in short steps."""
+        for doom in self._dooms:
+            yield from doom.find()
+
+    @property
+    def doomed(self) -> list[Root]:
+        return [root for doom in self._dooms for root in doom.roots]
+
+    def leaves(self, node: str, gpus: tuple[int, ...]) -> list[tuple[str, int]]:
+        """Each of a node's GPUs that the config has, as its chain and its leaf there."""
+        return [
+            (host.chain.name, leaf_of(host, gpu))
+            for host in self.hosts.get(node, ())
+            for gpu in gpus
+            if gpu in host.bits
+        ]
+
+
+def leaf_of(host: Host, gpu: int) -> int:
+    """A GPU's index among its chain's leaves."""
+    return host.index * host.chain.node_size + host.bits[gpu].bit_length() - 1
