@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from benchmarks.harness import machine, markdown_table
-from cellwright.commands.config_file import load_config_file
+from cellwright.commands.files import load_config_file
 from cellwright.simulator.engine import Outcome
 from cellwright.simulator.figures import Run, summarize
 from cellwright.simulator.inputs.files import read_trace

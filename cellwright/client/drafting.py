@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from cellwright.client.api import Api, Json
 from cellwright.client.errors import Failure
-from cellwright.commands.config_file import read_limited
+from cellwright.commands.files import file_title, read_limited
 
 MAX_NAME_LENGTH = 63
 
@@ -71,10 +71,6 @@ def read_job_file(path: str) -> Json:
     if not isinstance(job, dict):
         raise Failure(f"{title} is not one job, which has the fields name and roles")
     return job
-
-
-def file_title(path: str) -> str:
-    return "standard input" if path == "-" else path
 
 
 def with_defaults(api: Api, job: Json) -> Json:

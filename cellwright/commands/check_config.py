@@ -3,7 +3,7 @@
 import click
 
 from cellwright.commands.common import json_option, print_json
-from cellwright.commands.config_file import load_config_file
+from cellwright.commands.files import load_config_file
 
 
 @click.command()

@@ -3,7 +3,7 @@
 import click
 
 from cellwright.commands.common import json_option, print_json
-from cellwright.commands.config_file import load_config_file, read_limited
+from cellwright.commands.files import file_title, load_config_file, read_limited
 from cellwright.tables import printable
 
 
@@ -26,7 +26,7 @@ def command(file: str, config: str | None, as_json: bool) -> None:
     try:
         report = check(read_limited(file, MAX_FILE_BYTES), cluster)
     except DocumentError as error:
-        raise click.ClickException(f"{file}: {error}") from None
+        raise click.ClickException(f"{file_title(file)}: {error}") from None
     if as_json:
         print_json(
             {
@@ -41,4 +41,5 @@ def command(file: str, config: str | None, as_json: bool) -> None:
         if not (report.warnings or report.errors):
             click.echo(printable(f"Nothing is wrong with {', '.join(report.checked)}."))
     if report.errors:
-        raise click.ClickException("\nError: ".join(f"{file}: {each}" for each in report.errors))
+        lines = (f"{file_title(file)}: {each}" for each in report.errors)
+        raise click.ClickException("\nError: ".join(lines))

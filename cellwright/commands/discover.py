@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from cellwright.commands.common import json_option, one_of, print_json
-from cellwright.commands.config_file import load_config_file, read_limited
+from cellwright.commands.files import load_config_file, read_limited
 from cellwright.discover import DiscoveryError
 
 if TYPE_CHECKING:

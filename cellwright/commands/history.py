@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import click
 
 from cellwright.commands.common import one_of
+from cellwright.commands.files import file_title
 
 if TYPE_CHECKING:
     from controlplane.store.archive.exported import ExportedLog
@@ -111,8 +112,7 @@ async def open_database(url: str) -> AsyncIterator["Database"]:
 async def open_file(path: str) -> AsyncIterator["ExportedLog"]:
     from controlplane.store.archive.exported import open_export
 
-    name = "standard input" if path == "-" else path
-    with click.open_file(path, "rb") as source, open_export(source, name) as log:
+    with click.open_file(path, "rb") as source, open_export(source, file_title(path)) as log:
         yield log
 
 

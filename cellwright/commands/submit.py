@@ -9,6 +9,7 @@ import click
 
 from cellwright.commands import remote
 from cellwright.commands.common import DurationType, is_typed, json_option, print_json
+from cellwright.commands.files import file_title
 
 if TYPE_CHECKING:
     from cellwright.client.api import Api, Json
@@ -92,7 +93,7 @@ def command(
     except Refused as refusal:
         if not refusal.errors:
             raise
-        title = drafting.file_title(file) if file else "the job"
+        title = file_title(file) if file else "the job"
         raise Failure(f"{title} is not valid:", *(f"  {e}" for e in refusal.errors)) from None
 
     if not as_json:

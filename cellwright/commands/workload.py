@@ -7,7 +7,7 @@ import click
 
 from cellwright.commands import history
 from cellwright.commands.common import one_of
-from cellwright.commands.config_file import load_config_file, read_limited
+from cellwright.commands.files import file_title, load_config_file, read_limited
 from cellwright.simulator.inputs.files import MAX_TRACE_BYTES, is_event_log, read_trace
 from cellwright.simulator.inputs.synthetic import generate
 from cellwright.simulator.trace import Trace, TraceError, with_names_of
@@ -38,7 +38,7 @@ def load_workload(
     configs = {each: load_config_file(each).config for each in config_paths}
     try:
         if path and source == "trace":
-            name = "standard input" if path == "-" else path
+            name = file_title(path)
             trace, configs = _from_file(path, name, configs, period)
         elif database_url and source == "database_url":
             name = "the event log"

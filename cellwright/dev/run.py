@@ -13,7 +13,7 @@ import uvloop
 
 from cellwright import logs
 from cellwright.commands.common import Address
-from cellwright.commands.config_file import load_config_file
+from cellwright.commands.files import load_config_file
 from cellwright.dev.client import KubeClient, KubeError
 from cellwright.dev.cluster import Cluster, local_cluster
 from cellwright.dev.demo import example_config, start_demo

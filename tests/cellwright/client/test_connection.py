@@ -123,7 +123,7 @@ with open(sys.argv[1], "a") as calls:
 def test_files_are_merged_and_paths_start_at_their_own_file(run, server, tmp_path):
     write_kubeconfig(tmp_path, token="later")
     (first := tmp_path / "first").mkdir()
-    (first / "token").write_text("first\n")
+    (first / "token").write_text("first\r\n", encoding="utf-16")  # as PowerShell saves it
     (first / "config").write_text("users: [{name: ada, user: {tokenFile: token}}]")
     seen = server(NO_TOKEN, clusters())
     run("clusters", env={"KUBECONFIG": f"{first}/config:{first}/absent:{tmp_path}/kubeconfig"})
@@ -184,7 +184,10 @@ def test_a_private_authority(run, server, tmp_path):
     seen = server(clusters(), clusters(), tls=tls)
     assert "--certificate-authority" in run("clusters", "--token", "secret", expect=6).stderr
     assert not seen
-    run("clusters", "--certificate-authority", tmp_path / "cert")
+    (saved := tmp_path / "saved").touch()
+    assert "no PEM" in run("clusters", "--certificate-authority", saved, expect=1).stderr
+    saved.write_text((tmp_path / "cert").read_text(), encoding="utf-16")
+    run("clusters", "--certificate-authority", saved)
     run("clusters", "--insecure")
 
 
@@ -208,6 +211,7 @@ def test_text_from_others_cannot_steer_the_terminal(run, server):
         ("submit -", "name: a\n---\nname: b", 1, "submit each alone"),
         ("submit --image x", "", 1, "one of: a, b"),
         ("submit --image x --max-runtime 1:30", "", 2, "such as 90s"),
+        ("change bert --suspend --resume", "", 2, "not both"),
         ("change bert", "", 2, "say what to change"),
         ("jobs --server ftp://127.0.0.1", "", 1, "is not a server's address"),
     ],

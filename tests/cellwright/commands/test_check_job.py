@@ -151,3 +151,8 @@ def test_a_file_that_cannot_be_checked(content, words):
 @pytest.mark.parametrize("path", shared_files("corpus/workloads/[lm]*.yaml"), ids=lambda p: p.name)
 def test_upstream_manifests_lack_only_the_scheduler_name(path):
     assert all("schedulerName: cellwright" in each for each in findings(path.read_bytes()))
+
+
+def test_a_name_cannot_steer_the_terminal():
+    for content in (JOB.replace("007", '"\\e]0;x"'), [pod("\x1b]0;x")]):
+        assert "\\x1b]0;x" in run(content).output

@@ -97,6 +97,12 @@ def test_wrong_arguments_are_explained(tmp_path):
     assert report("replay", FROM_FILE, env={"CELLWRIGHT_DATABASE_URL": "postgresql:///x"})["seq"]
 
 
+def test_a_typed_flag_wins_over_a_variable_that_excludes_it():
+    variables = {"CELLWRIGHT_JSON": "1", "CELLWRIGHT_TO": "2026-03-15"}
+    assert run("usage", FROM_FILE, "--csv", env=variables).startswith("virtualCluster,")
+    assert report("replay", FROM_FILE, "--diff", 1, 9, env=variables)["to"]["seq"] == 9
+
+
 def test_diff_shows_what_changed():
     moments = ("2026-03-14T01:30Z", "2026-03-14T02:10Z")
     text = run("replay", FROM_FILE, "--diff", *moments)

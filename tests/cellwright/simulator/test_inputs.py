@@ -6,6 +6,7 @@ import zipfile
 
 import pytest
 
+from cellwright.simulator.inputs import files
 from cellwright.simulator.inputs.files import read_trace
 from cellwright.simulator.inputs.synthetic import generate
 from cellwright.simulator.trace import GangMaker, TraceError
@@ -99,6 +100,9 @@ def test_optional_columns():
         (f"{CLEAN}j3,a,0,1e999,1", "line 4: duration '1e999' is not a number"),
         (f"{CLEAN}j3,a,0", "line 4: duration is empty"),
         (f"{CLEAN}j3,a,0,1,5,1", "line 4: 6 values, under 5 columns"),
+        (f'{HEADER},user\na,t,0,1,1,"ann\nb,t,0,1,1,bob', "line 2: a quotation mark is left open"),
+        (f"{CLEAN}j3,研究所,0,1,1".encode("shift_jis", "replace"), "line 4: .* save it as UTF-8"),
+        (CLEAN.encode("utf-16")[:-1], "not valid UTF-16|line 3"),
         (f"{CLEAN}j1,a,0,1,1", "line 4: job_id 'j1' is on line 2 too"),
         (f"{CLEAN}j3,a,2026-03-14,1,1", "line 4: .* is not seconds, as above"),
         (f"{HEADER}\nj,a,03/04/2026,1,1", "line 2: .* may mean 2026-03-04 or 2026-04-03"),
@@ -111,6 +115,12 @@ def test_optional_columns():
 def test_a_fault_is_named(text, message):
     with pytest.raises(TraceError, match=message):
         read(text)
+
+
+def test_empty_lines_count_toward_the_limit(monkeypatch):
+    monkeypatch.setattr(files, "MAX_JOBS", 100)
+    with pytest.raises(TraceError, match="a trace may have 100 lines"):
+        read(CLEAN + "\n" * 100)
 
 
 SACCT = """\

@@ -1,4 +1,4 @@
-"""Reading the config file that a command line names."""
+"""Reading the files that a command line names."""
 
 import io
 from typing import TYPE_CHECKING
@@ -7,6 +7,10 @@ import click
 
 if TYPE_CHECKING:
     from controlplane.config.reader import ConfigFile
+
+
+def file_title(path: str) -> str:
+    return "standard input" if path == "-" else path
 
 
 def read_limited(path: str, max_bytes: int) -> bytes:
@@ -27,12 +31,13 @@ def load_config_file(path: str, *, warn: bool = True) -> "ConfigFile":
     from controlplane.config.problems import ConfigError
     from controlplane.config.reader import MAX_CONFIG_BYTES, read_config_file
 
+    title = file_title(path)
     try:
         loaded = read_config_file(read_limited(path, MAX_CONFIG_BYTES))
     except ConfigError as error:
         for warning in error.warnings:
-            click.echo(f"Warning: {path}: {warning}", err=True)
-        raise click.ClickException(f"{path}: {error}") from error
+            click.echo(f"Warning: {title}: {warning}", err=True)
+        raise click.ClickException(f"{title}: {error}") from error
     for warning in loaded.warnings if warn else ():
-        click.echo(f"Warning: {path}: {warning}", err=True)
+        click.echo(f"Warning: {title}: {warning}", err=True)
     return loaded
