@@ -49,10 +49,10 @@ class DryRunView(Schema):
     starts_now: bool
     reason: str | None
     message: str | None
-    estimated_start: Time | None
-    estimate_note: str | None
-    placement: list[Place]
-    preempts: list[Victim]
+    estimated_start: Time | None = None
+    estimate_note: str | None = None
+    placement: list[Place] = []
+    preempts: list[Victim] = []
 
 
 class _Forecast(NamedTuple):

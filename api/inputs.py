@@ -9,6 +9,7 @@ from aiohttp import web
 from pydantic import BaseModel, ValidationError
 
 from api.problems import Problem
+from controlplane.reasons import Reason
 from controlplane.schema import Flaw, flaws_of
 from controlplane.text import EncodingError, decode_text
 
@@ -34,8 +35,12 @@ def read_query(request: web.Request, model: type[M]) -> M:
 
 async def read_body(request: web.Request, model: type[M]) -> M:
     """The body is JSON whatever its Content-Type says, since `curl -d` sends another."""
+    return parse_body(await _read(request), model)
+
+
+def parse_body(body: bytes, model: type[M]) -> M:
     try:
-        return model.model_validate(_decode(await _read(request)))
+        return model.model_validate(_decode(body))
     except ValidationError as error:
         raise invalid(flaws_of(error)) from None
 
@@ -43,7 +48,9 @@ async def read_body(request: web.Request, model: type[M]) -> M:
 def invalid(flaws: Sequence[Flaw], status: int = 422) -> Problem:
     detail = "; ".join(map(str, flaws))
     errors = [flaw._asdict() for flaw in flaws]
-    return Problem(status, f"The request is invalid. {detail}", errors=errors)
+    return Problem(
+        status, f"The request is invalid. {detail}", reason=Reason.INVALID, errors=errors
+    )
 
 
 async def _read(request: web.Request) -> bytes:

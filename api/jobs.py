@@ -24,22 +24,22 @@ from api.schemas import Schema, model_response
 from api.services import SERVICES
 from controlplane.jobs import requests
 from controlplane.jobs.model import ConfigName, InvalidJob, JobChange, JobRequest, Label
-from controlplane.jobs.naming import job_id
+from controlplane.jobs.naming import ID_BYTES, job_id
 from controlplane.jobs.records import Job, JobSpec, JobState
 from controlplane.jobs.requests import Amendment, Receipt, Refusal, Submission, as_body
 from controlplane.jobs.specs import job_spec
+from controlplane.jobs.standing import refused
 from controlplane.levels import Level
 from controlplane.reasons import Reason
 from controlplane.schema import Input
 from controlplane.state import State
-from controlplane.store.jobs import JobFilter, find_job, job_namespaces, list_jobs
+from controlplane.store.jobs import JobFilter, job_namespaces, list_jobs, look_up
 from controlplane.store.model import Reply, StoreUnavailable, Verdict
 
 routes = web.RouteTableDef()
 
 KEY_HEADER = "Idempotency-Key"
 MAX_KEY_LENGTH = 255
-ID_LETTERS = 10
 
 _ID = re.compile(r"[a-z0-9-]{1,63}")
 _ANY_STATE = f"(?:{'|'.join(JobState)})"
@@ -98,13 +98,14 @@ async def submit(request: web.Request) -> web.Response:
         spec = job_spec(wish, services.read_shape)
     except InvalidJob as error:
         raise invalid(error.errors) from None
-    entropy = secrets.token_bytes(ID_LETTERS + 16)
-    job = Job(job_id(spec, entropy[:ID_LETTERS]), user, entropy[ID_LETTERS:].hex(), spec)
+    entropy = secrets.token_bytes(ID_BYTES + 16)
+    job = Job(job_id(spec, entropy[:ID_BYTES]), user, entropy[ID_BYTES:].hex(), spec)
     if is_dry_run:
         return await _dry_run(request, job)
 
     fingerprint = key and _fingerprint(spec)
-    body = as_body(Submission(job, fingerprint))
+    pod_refusal = await services.pod_refusal(services.scheduler.state, job)
+    body = as_body(Submission(job, fingerprint, pod_refusal))
     reply = await services.scheduler.submit(requests.SUBMIT, body, key and f"{user}\n{key}")
     receipt = msgspec.json.decode(_accepted(reply), type=Receipt)
     if receipt.fingerprint != fingerprint:
@@ -122,24 +123,27 @@ async def submit(request: web.Request) -> web.Response:
 
 
 async def _dry_run(request: web.Request, job: Job) -> web.Response:
-    scheduler = request.app[SERVICES].scheduler
-    await scheduler.refresh()
-    job = requests.as_admitted(scheduler.state, job)
-    if refusal := requests.refusal_of(scheduler.state, job):
+    services = request.app[SERVICES]
+    await services.scheduler.refresh()
+    if pod_refusal := await services.pod_refusal(services.scheduler.state, job):
+        view = DryRunView(starts_now=False, reason=Reason.POD_REFUSED, message=refused(pod_refusal))
+        return model_response(view)
+    state = services.scheduler.state
+    job = requests.as_admitted(state, job)
+    if refusal := requests.refusal_of(state, job):
         raise _as_problem(refusal)
-    return model_response(await dry_run_view(request, scheduler.state, job))
+    return model_response(await dry_run_view(request, state, job))
 
 
 @routes.get("/v1/jobs")
 @describe("List jobs", query=JobsQuery, answer=JobList)
 async def list_all(request: web.Request) -> web.Response:
     """Newest first, finished ones too."""
-    services, query = request.app[SERVICES], read_query(request, JobsQuery)
-    database = services.database
+    database, query = request.app[SERVICES].database, read_query(request, JobsQuery)
     namespaces = None
     if query.namespace:
-        namespaces = await auth.readable(request, [query.namespace])
-        if not namespaces:
+        namespaces = {query.namespace}
+        if not await auth.may_read_cluster(request):
             await auth.require(request, Access("get", "pods", query.namespace))
     elif not await auth.may_read_cluster(request):
         namespaces = await auth.readable(request, await job_namespaces(database))
@@ -152,36 +156,36 @@ async def list_all(request: web.Request) -> web.Response:
         query.state,
         query.cursor_number,
     )
-    if query.at:
-        return await _list_as_it_was(request, query, wanted)
-    await services.scheduler.refresh()
-    running = services.scheduler.state.job_index.running
-    rows, more = await list_jobs(database, wanted, running, query.limit, MAX_PAGE_BYTES)
-    jobs = [await _current(request, row) for row in rows]
-    state = services.scheduler.state
+    state, rows, more = await (_rows_then if query.at else _rows_now)(request, query, wanted)
     items = [
         job_view(state, job, with_pods=False)
-        for job in jobs
-        if not query.state or job.progress.state in query.state
+        for job in rows
+        if (not query.state or job.progress.state in query.state)
+        and query.level in (None, job.spec.level)
     ]
     return model_response(JobList(items=items, next=str(rows[-1].order) if more else None))
 
 
-async def _list_as_it_was(
+async def _rows_now(
     request: web.Request, query: JobsQuery, wanted: JobFilter
-) -> web.Response:
+) -> tuple[State, list[Job], bool]:
+    scheduler, database = request.app[SERVICES].scheduler, request.app[SERVICES].database
+    await scheduler.refresh()
+    running = scheduler.state.job_index.running
+    rows, more = await list_jobs(database, wanted, running, query.limit, MAX_PAGE_BYTES)
+    jobs = [await _current(request, row) for row in rows]
+    return scheduler.state, jobs, more
+
+
+async def _rows_then(
+    request: web.Request, query: JobsQuery, wanted: JobFilter
+) -> tuple[State, list[Job], bool]:
     """The table has only today's states and levels, so those filters may leave a page short."""
     state, database = await state_for(request), request.app[SERVICES].database
     before = min(wanted.before_seq or state.seq + 1, state.seq + 1)
     wanted = dataclasses.replace(wanted, level=None, states=(), before_seq=before)
     rows, more = await list_jobs(database, wanted, (), query.limit, MAX_PAGE_BYTES)
-    items = [
-        job_view(state, job, with_pods=False)
-        for job in (state.jobs.get(row.id, row) for row in rows)
-        if (not query.state or job.progress.state in query.state)
-        and query.level in (None, job.spec.level)
-    ]
-    return model_response(JobList(items=items, next=str(rows[-1].order) if more else None))
+    return state, [state.jobs.get(row.id, row) for row in rows], more
 
 
 async def _current(request: web.Request, row: Job) -> Job:
@@ -222,8 +226,7 @@ async def change(request: web.Request) -> web.Response:
     await auth.require(request, Access("delete", "pods", spec.namespace))
     level = wish.level or spec.level
     await auth.require_submitter(request, spec.namespace, spec.virtual_cluster, level)
-    amendment = Amendment(job.id, wish.model_dump_json(by_alias=True, exclude_unset=True))
-    return await _write(request, job, requests.CHANGE, amendment)
+    return await _write(request, job, requests.CHANGE, Amendment.of(job.id, wish))
 
 
 @routes.delete("/v1/jobs/{id}")
@@ -258,16 +261,12 @@ async def _readable_job(request: web.Request) -> tuple[State, Job]:
         return state, state.jobs[wanted]
     if job.order > state.seq and "at" in request.query:
         raise missing
-    job = await _current(request, job)
-    return state, job
+    return state, await _current(request, job)
 
 
 async def _look_up(request: web.Request, wanted: str) -> Job | None:
     services = request.app[SERVICES]
-    if job := services.scheduler.state.jobs.get(wanted):
-        return job
-    row = await find_job(services.database, wanted)
-    return services.scheduler.state.jobs.get(wanted, row)
+    return await look_up(services.database, lambda: services.scheduler.state, wanted)
 
 
 def _is_dry_run(request: web.Request) -> bool:

@@ -36,7 +36,7 @@ class ProblemDocument(Schema):
     title: str
     status: int
     detail: str
-    reason: str | None = Field(None, description="A stable code, where the scheduler refused.")
+    reason: str | None = Field(None, description="A stable code for why a request is refused.")
     errors: list[FieldError] = []
 
 

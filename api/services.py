@@ -1,11 +1,13 @@
 """What a handler may use. The loops live in `workers`, so they appear here as protocols."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol
 
 from aiohttp import web
 
 from api.rates import DEFAULT_REQUEST_RATE
+from controlplane.jobs.records import Job
 from controlplane.jobs.specs import ShapeReader
 from controlplane.state import State
 from controlplane.store.database import Database
@@ -54,6 +56,7 @@ class Services:
     kube: Kube
     auth: str
     read_shape: ShapeReader
+    pod_refusal: Callable[[State, Job], Awaitable[str]]  # by Kubernetes, of a job that would evict
     max_request_rate: int = DEFAULT_REQUEST_RATE
 
 

@@ -11,6 +11,7 @@ import socket
 import ssl
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import click
@@ -34,6 +35,7 @@ from migrations.upgrade import is_current, upgrade
 from workers.clock import SystemClock
 from workers.extender import HeadStart, is_handed_over
 from workers.jobs.adapter import template_shape
+from workers.jobs.preflight import pod_refusal
 from workers.kube.client import connect
 from workers.kube.protocol import Kube, KubeConfigError
 from workers.rounds import Handler
@@ -137,7 +139,10 @@ async def serving(options: ServeOptions) -> AsyncIterator[Server]:
         stack.callback(logs.show_seq, None)
 
         rate = options.max_request_rate
-        app = create_app(Services(scheduler, for_callers, kube, options.auth, template_shape, rate))
+        refusal = partial(pod_refusal, kube, scheduler.watchers.pod_feed.names.own)
+        app = create_app(
+            Services(scheduler, for_callers, kube, options.auth, template_shape, refusal, rate)
+        )
         if options.extender:
             add_extender(app, options.extender_callers)
             scheduler.watchers.pod_feed.also_ours = is_handed_over

@@ -10,6 +10,7 @@ from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
 MAX_FLAWS = 20
+MAX_FIELDS = 100
 _MAX_PATH_LENGTH = 200
 
 
@@ -20,10 +21,14 @@ class Input(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _read_whole_numbers(cls, data: object) -> object:
-        """In JSON, 2.0 is as much an integer as 2."""
-        if not isinstance(data, dict) or float not in map(type, data.values()):
+    def _prepare(cls, data: object) -> object:
+        if not isinstance(data, dict):
             return data
+        if len(data) > MAX_FIELDS:  # each unknown one would cost an error of its own
+            raise ValueError(f"has {len(data):,} fields, which is far more than are known")
+        if float not in map(type, data.values()):
+            return data
+        # In JSON, 2.0 is as much an integer as 2.
         return {k: int(v) if type(v) is float and v.is_integer() else v for k, v in data.items()}
 
 

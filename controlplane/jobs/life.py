@@ -149,7 +149,7 @@ def settle_queueing(draft: Draft, job_id: str) -> None:
 
 def pod_refused(draft: Draft, slot: Slot, message: str) -> None:
     """Kubernetes would not create the pod for this slot, as it was when we asked."""
-    state, message = draft.state, message[:MAX_MESSAGE_LENGTH]
+    state = draft.state
     job = state.jobs.get(slot.gang)
     if job is None or state.slots.get(slot.key) != slot:
         return
@@ -162,11 +162,16 @@ def pod_refused(draft: Draft, slot: Slot, message: str) -> None:
         if slot.extra:
             draft.emit(e.SlotReleased(draft.now_ms, job.id, role.name, slot.rank, Cause.SHRUNK))
         return
-    # Parked, it cannot preempt others again and again for pods that will be refused again.
-    pause_seconds = min(2 ** min(job.progress.refusals, 16), LONGEST_REFUSAL_PAUSE_SECONDS)
-    draft.emit(j.JobRefused(draft.now_ms, job.id, message, draft.now_ms + pause_seconds * 1000))
-    release(draft, job.id, Cause.STOPPED)
-    settle_queueing(draft, job.id)
+    park(draft, job.id, message)
+
+
+def park(draft: Draft, job_id: str, refusal: str) -> None:
+    """Out of the queue, it cannot preempt others for pods that will be refused again."""
+    refusals = draft.state.jobs[job_id].progress.refusals
+    until_ms = draft.now_ms + min(2 ** min(refusals, 16), LONGEST_REFUSAL_PAUSE_SECONDS) * 1000
+    draft.emit(j.JobRefused(draft.now_ms, job_id, refusal[:MAX_MESSAGE_LENGTH], until_ms))
+    release(draft, job_id, Cause.STOPPED)
+    settle_queueing(draft, job_id)
 
 
 def show_refusal(draft: Draft, slot: Slot, message: str) -> None:

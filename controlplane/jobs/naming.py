@@ -11,13 +11,15 @@ RANK_LABEL = "cellwright.io/rank"
 GPUS_LABEL = "cellwright.io/gpus"
 TICKET_LABEL = "cellwright.io/ticket"
 
+ID_BYTES = 10
+
 _HOSTNAME_LENGTH = 63
 _RANK_LENGTH = 5
 _ID_LETTERS = "abcdefghijkmnpqrstuvwxyz23456789"
 
 
 def job_id(spec: JobSpec, entropy: bytes) -> str:
-    """The job's name and a letter for each byte. It is also the name of its Service."""
+    """The job's name and a letter for each of `ID_BYTES`. It is also the name of its Service."""
     suffix = id_suffix(entropy)
     longest_role = max(len(role.name) for role in spec.roles)
     room = _HOSTNAME_LENGTH - len(suffix) - longest_role - _RANK_LENGTH - len("---")

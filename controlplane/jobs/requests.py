@@ -1,6 +1,7 @@
 """What the leader does when a user submits, changes or cancels a job."""
 
 from collections.abc import Callable
+from typing import Self
 
 import msgspec
 from msgspec.structs import replace
@@ -13,7 +14,9 @@ from controlplane.jobs import life
 from controlplane.jobs.model import InvalidJob, JobChange
 from controlplane.jobs.records import Job, JobSpec, JobState
 from controlplane.jobs.specs import changed_spec, delivered_by, gang_spec
+from controlplane.policy import queue
 from controlplane.policy.admission import Demands
+from controlplane.policy.explain import scratch, try_now
 from controlplane.reasons import Cause, Reason, Wait
 from controlplane.record import Record
 from controlplane.records import Gang
@@ -30,6 +33,8 @@ MAX_TEMPLATE_BYTES = 1024**3  # of those jobs together
 QUEUE_FULL = "QueueFull"
 FINISHED = "Finished"
 
+_NEAR_THE_HEAD = 8  # of a queue
+
 _demands = Demands()  # spares the jobs of a sweep all but the first check against the config
 
 
@@ -42,6 +47,7 @@ class Refusal(Record, frozen=True):
 class Submission(Record, frozen=True):
     job: Job
     fingerprint: str  # of the request's body
+    pod_refusal: str = ""  # what Kubernetes said to a dry run of its pods
 
 
 class Receipt(Record, frozen=True):
@@ -55,6 +61,10 @@ class Receipt(Record, frozen=True):
 class Amendment(Record, frozen=True):
     id: str
     change: str  # a JobChange, as JSON
+
+    @classmethod
+    def of(cls, job_id: str, wish: JobChange) -> Self:
+        return cls(job_id, wish.model_dump_json(by_alias=True, exclude_unset=True))
 
 
 def submit(draft: Draft, job: Job) -> Refusal | None:
@@ -77,6 +87,20 @@ def refusal_of(state: State, job: Job) -> Refusal | None:
     if job.id in state.gangs or job.id in state.remains:
         return Refusal(Reason.INVALID, f"the id {job.id} is taken; submit the job again")
     return _objection(state, job) or _no_room(state, job)
+
+
+def namespaces_evicted(state: State, job: Job, now_ms: int) -> set[str]:
+    """Of the pods that would have to leave if the job were submitted now. It changes nothing."""
+    if not state.slots or job.spec.opportunistic or job.spec.suspend:
+        return set()
+    arrival = Gang(job.id, gang_spec(job), state.seq + 1, now_ms, now_ms)
+    if queue.position(state, arrival, now_ms) >= _NEAR_THE_HEAD:
+        return set()  # it will hardly start now, and the jobs of a sweep must be quick to take
+    with scratch(state, now_ms) as draft:
+        if submit(draft, job) or try_now(draft, state.gangs[job.id]):
+            return set()
+        slots = state.members[job.id].slots.values()
+        return {state.pods[uid].info.namespace for slot in slots for uid in slot.blockers}
 
 
 def change(draft: Draft, job_id: str, wish: JobChange) -> Refusal | None:
@@ -146,6 +170,8 @@ def _handle_submit(draft: Draft, body: str) -> tuple[bool, str]:
     submission = msgspec.json.decode(body, type=Submission)
     if refusal := submit(draft, submission.job):
         return False, as_body(refusal)
+    if submission.pod_refusal:
+        life.park(draft, submission.job.id, submission.pod_refusal)
     return True, as_body(Receipt(submission.job.id, draft.now_ms, submission.fingerprint))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict, replace
 from pydantic import ValidationError
+from pydantic.alias_generators import to_camel
 
 from controlplane.config.model import Delivery
 from controlplane.gangs import GangSpec, Group, PodSet
@@ -22,6 +23,7 @@ SOURCE = "job"
 ShapeReader = Callable[[bytes, str], PodShape]
 
 _encode = msgspec.json.Encoder(order="deterministic").encode
+_CHANGEABLE = JobChange.model_fields.keys() - {"roles"}
 _RESIZABLE = ("replicas", "max_replicas")
 
 
@@ -105,6 +107,24 @@ def changed_spec(spec: JobSpec, change: JobChange) -> JobSpec:
     except ValidationError as error:
         raise InvalidJob(flaws_of(error)) from None
     return changed
+
+
+def change_between(old: JobSpec, new: JobSpec) -> JobChange | None:
+    """Raises InvalidJob if they differ in what cannot change."""
+    before, after = as_written(old), as_written(new)
+    if before == after:
+        return None
+    roles = after.pop("roles")
+    fixed = [name for name in after if name not in _CHANGEABLE and after[name] != before[name]]
+    blank = dict.fromkeys(_RESIZABLE)
+    if [role | blank for role in roles] != [role | blank for role in before["roles"]]:
+        fixed.append("roles")
+    if fixed:
+        why = "only level, priority, suspend, replicas and maxReplicas can change; make a new job"
+        raise InvalidJob([Flaw(to_camel(fixed[0]), why)])
+    sizes = [{name: role[name] for name in ("name", *_RESIZABLE)} for role in roles]
+    wish = {name: after[name] for name in _CHANGEABLE} | {"roles": sizes}
+    return JobChange.model_validate(wish, by_name=True, by_alias=False)
 
 
 def gang_spec(job: Job) -> GangSpec:

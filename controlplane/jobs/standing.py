@@ -12,7 +12,7 @@ def standing(state: State, job: Job, wait: Wait | None = None) -> tuple[str, str
         return progress.reason, progress.message
     if job.spec.suspend:
         return Reason.SUSPENDED, "It is suspended, and out of the queue until it is resumed."
-    refusal = progress.refusal and f"Kubernetes refused one of its pods: {progress.refusal}"
+    refusal = progress.refusal and refused(progress.refusal)
     if progress.state is JobState.RUNNING:
         return Reason.RUNNING, _sentences(wait.message if wait else "", refusal or progress.message)
     wait = wait or gang.wait
@@ -21,6 +21,10 @@ def standing(state: State, job: Job, wait: Wait | None = None) -> tuple[str, str
     if wait:
         return wait.reason, _sentences(wait.message, progress.message)
     return Reason.STARTING if gang.run else "", progress.message
+
+
+def refused(answer: str) -> str:
+    return f"Kubernetes refused one of its pods: {answer}"
 
 
 def _sentences(first: str, second: str) -> str:

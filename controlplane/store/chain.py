@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Sequence
 from hashlib import sha256
-from typing import get_args, get_origin
 
 import msgspec
 
@@ -93,21 +92,9 @@ def open_snapshot(stored: StoredSnapshot) -> snapshot.Snapshot:
     if stored.version > e.FORMAT_VERSION:
         raise LaterRelease(seq, f"has a snapshot of format {stored.version}, from a later release")
     try:
-        return _decode_by_record(zlib.decompress(stored.body))
+        return snapshot.decode(zlib.decompress(stored.body))
     except (zlib.error, ValueError, msgspec.DecodeError) as error:
         raise LogError(seq, f"has a damaged snapshot: {error!r}") from error
-
-
-def _decode_by_record(body: bytes) -> snapshot.Snapshot:
-    """One call of the decoder would keep the interpreter from other threads until it is done."""
-    parts = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
-    tables = {}
-    for field in msgspec.structs.fields(snapshot.Snapshot):
-        if get_origin(field.type) is tuple and field.name in parts:
-            decode = msgspec.json.Decoder(get_args(field.type)[0]).decode
-            records = msgspec.json.decode(parts.pop(field.name), type=list[msgspec.Raw])
-            tables[field.name] = tuple(decode(record) for record in records)
-    return msgspec.structs.replace(snapshot.decode(msgspec.json.encode(parts)), **tables)
 
 
 def unpack_snapshot(stored: StoredSnapshot) -> State:

@@ -1,6 +1,6 @@
 """The `jobs` table: written by the statement that appends its events, and read for lists."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,7 @@ from sqlalchemy import text
 from controlplane.events import Event
 from controlplane.jobs import events as j
 from controlplane.jobs.records import Job, JobSpec, JobState, Progress
+from controlplane.state import State
 from controlplane.store.database import STATEMENT_SECONDS, Database
 from controlplane.store.statements import rows_of
 
@@ -106,6 +107,14 @@ def _as_text(value: object) -> str | None:
 async def find_job(database: Database, job_id: str) -> Job | None:
     rows = await database.execute(_ONE, {"id": job_id})
     return _job(rows[0]) if rows else None
+
+
+async def look_up(database: Database, state: Callable[[], State], job_id: str) -> Job | None:
+    """From the state, which alone knows an unfinished job's progress, or else from the table."""
+    if job := state().jobs.get(job_id):
+        return job
+    row = await find_job(database, job_id)
+    return state().jobs.get(job_id, row)
 
 
 async def job_namespaces(database: Database) -> list[str]:

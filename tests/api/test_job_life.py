@@ -173,6 +173,32 @@ async def test_a_refused_job_holds_nothing_and_starts_once_it_is_allowed(serve, 
     await jobs.shows(homeless, state="running", retries=0, message=None)
 
 
+async def test_a_job_evicts_nobody_for_pods_that_would_be_refused(serve, kube):
+    jobs = await start(serve, kube)
+    low = await jobs.submit(job("low", role(replicas=2), level="experiment"))
+    await jobs.running(low, "worker-0", "worker-1")
+    broken = job("broken", role(template=template(container={"imagePullPolicy": "Sometimes"})))
+    plan = await jobs.call("POST", "/v1/jobs?dryRun=true", broken)
+    assert (plan["startsNow"], plan["reason"], plan["preempts"]) == (False, "PodRefused", [])
+    await jobs.shows(await jobs.submit(broken), reason="PodRefused", gpusHeld=0)
+    homeless = await jobs.submit(job("homeless", namespace="soon"))
+    await jobs.shows(homeless, reason="PodRefused", gpusHeld=0)
+    await jobs.shows(low, state="running", preemptions=0)
+
+    # The quota is full of the pods that are to go, so it is no reason to hold back.
+    hard = {"hard": {"pods": "2"}}
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "two"}, "spec": hard}
+    await kube.create(quota)
+    status = {"status": hard | {"used": {"pods": "2"}}}
+    await kube.patch("ResourceQuota", "two", status, subresource="status")
+    plan = await jobs.call("POST", "/v1/jobs?dryRun=true", job())
+    assert [each["id"] for each in plan["preempts"]] == [low]
+
+    await kube.delete("ResourceQuota", "two")
+    await kube.create(namespace("soon"))
+    await jobs.running(homeless, "worker-0", namespace="soon")
+
+
 async def test_a_job_moves_off_a_lost_node(serve, kube, kubelet):
     jobs = await start(serve, kube, holdSeconds=1)
     brief = template(terminationGracePeriodSeconds=1)

@@ -35,7 +35,7 @@ async def api(database_url):
         leader=None,
         epoch=1,
     )
-    app = create_app(Services(scheduler, database, kube=None, auth="none", read_shape=None))
+    app = create_app(Services(scheduler, database, None, "none", read_shape=None, pod_refusal=None))
     async with TestClient(TestServer(app)) as client:
 
         async def get(path, status=200, **query):

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from controlplane import events as e
 from controlplane.jobs.naming import JOB_LABEL
+from controlplane.jobs.records import Job
+from controlplane.state import State
 from workers.effectors.context import Context
 from workers.effectors.notices import Notices
 from workers.effectors.pacing import LONGEST_PAUSE_SECONDS, Turns
@@ -16,6 +18,8 @@ from workers.kube.objects import Pod
 from workers.kube.protocol import KubeError
 
 log = logging.getLogger(__name__)
+
+VISITS_AT_ONCE = 500  # by a new leader, which must renew its lease meanwhile
 
 
 class JobEffector:
@@ -31,8 +35,11 @@ class JobEffector:
         state, listeners = self._context.state, self._context.watchers.pods.listeners
         listeners.append(self._pod_changed)
         try:
-            for job_id in (*state.jobs, *state.remains):
-                self._look_at(job_id)
+            job_ids = [*state.jobs, *state.remains]
+            for start in range(0, len(job_ids), VISITS_AT_ONCE):
+                for job_id in job_ids[start : start + VISITS_AT_ONCE]:
+                    self._look_at(job_id)
+                await asyncio.sleep(0)
             await asyncio.Event().wait()
         finally:
             listeners.remove(self._pod_changed)
@@ -53,8 +60,7 @@ class JobEffector:
 
     def _look_at(self, job_id: str) -> None:
         state = self._context.state
-        job = state.jobs.get(job_id)
-        active = job and (state.gangs[job_id].run or job.progress.parked_until_ms)
+        active = _active_job(state, job_id)
         if not active:
             self._launchers.pop(job_id, None)
         if timer := self._timers.pop(job_id, None):
@@ -91,9 +97,15 @@ class JobEffector:
         state = self._context.state
         if remains := state.remains.get(job_id):
             return await sweep(self._context, self._turns, remains)
-        job = state.jobs.get(job_id)
-        if not (job and (state.gangs[job_id].run or job.progress.parked_until_ms)):
+        job = _active_job(state, job_id)
+        if job is None:
             return None
         if job_id not in self._launchers:
             self._launchers[job_id] = Launcher(self._context, self._turns, job_id)
         return await self._launchers[job_id].visit(job)
+
+
+def _active_job(state: State, job_id: str) -> Job | None:
+    """One that is placed or parked. A queued job needs nothing of Kubernetes."""
+    job = state.jobs.get(job_id)
+    return job if job and (state.gangs[job_id].run or job.progress.parked_until_ms) else None

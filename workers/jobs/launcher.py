@@ -4,15 +4,16 @@ import asyncio
 from dataclasses import dataclass
 from functools import partial
 
-from controlplane.config.model import Delivery
 from controlplane.jobs import life, naming
 from controlplane.jobs.pods import wanting_pods
 from controlplane.jobs.records import Job
+from controlplane.jobs.templates import Json
 from controlplane.records import Slot, SlotKey
 from workers.effectors.context import Context
-from workers.effectors.pacing import Turns
+from workers.effectors.pacing import MAX_PER_GANG, Turns
 from workers.jobs import manifests
-from workers.jobs.sweeper import claim_templates_path, delete_pod, services_path
+from workers.jobs.preflight import is_refusal
+from workers.jobs.sweeper import delete_pod
 from workers.kube.objects import Pod
 from workers.kube.protocol import KubeError
 
@@ -70,32 +71,36 @@ class Launcher:
         try:
             await self._create_companions(job)
         except KubeError as error:
-            if not _is_refusal(error):
+            if not is_refusal(error):
                 raise
             self._refuse(slots[0], error.message)
             return
-        refused = asyncio.Event()
-        outcomes = await asyncio.gather(
-            *(self._fill(job, slot, refused) for slot in needed or slots), return_exceptions=True
-        )
-        for outcome in outcomes:
-            if isinstance(outcome, BaseException):
-                raise outcome
+        refused, todo = asyncio.Event(), iter(needed or slots)
+        failures: list[Exception] = []
 
-    async def _create_companions(self, job: Job, query: str = "") -> None:
-        if self._has_companions:
-            return
-        namespace = job.spec.namespace
-        device_class = self._context.state.config.settings.device_class
-        wanted = [(services_path(namespace), manifests.service(job))] + [
-            (claim_templates_path(namespace), manifests.claim_template(job, role, device_class))
-            for role in job.spec.roles
-            if role.shape.delivery is Delivery.DRA
-        ]
+        # A task for each slot of a large job would have them all start in one turn of the loop.
+        async def fill_some() -> None:
+            for slot in todo:
+                try:
+                    await self._fill(job, slot, refused)
+                except Exception as error:
+                    failures.append(error)
+                await asyncio.sleep(0)
+
+        await asyncio.gather(*(fill_some() for _ in slots[:MAX_PER_GANG]))
+        if failures:
+            raise failures[0]
+
+    async def _create_companions(self, job: Job) -> None:
+        if not self._has_companions:
+            device_class = self._context.state.config.settings.device_class
+            await self._create_in_turn(manifests.companions(job, device_class))
+            self._has_companions = True
+
+    async def _create_in_turn(self, wanted: list[tuple[str, Json]]) -> None:
         for path, manifest in wanted:
-            async with self._turns.take(job.id):
-                await self._create(path + query, manifest)
-        self._has_companions = not query
+            async with self._turns.take(self._id):
+                await self._create(path, manifest)
 
     async def _fill(self, job: Job, slot: Slot, refused: asyncio.Event) -> None:
         context = self._context
@@ -122,9 +127,9 @@ class Launcher:
                     await delete_pod(context, holder)
                     return
                 manifest = manifests.pod(job, role, slot.rank, name, slot.since_ms, scheduler)
-                await self._create(_pods_path(job), manifest)
+                await self._create(manifests.pods_path(job.spec.namespace), manifest)
             except KubeError as error:
-                if not _is_refusal(error):
+                if not is_refusal(error):
                     raise
                 refused.set()
                 self._refuse(slot, error.message)
@@ -207,24 +212,11 @@ class Launcher:
         self._probe_pause_seconds, self._probe_at_ms = pause, context.now_ms() + int(pause * 1000)
         self._has_companions = False  # its namespace may have been made anew
         await self._turns.give_way()
+        device_class = context.state.config.settings.device_class
+        scheduler = context.watchers.pod_feed.names.own
         try:
-            await self._create_companions(job, "?dryRun=All")
-            for role in job.spec.roles:
-                name = naming.pod_name(job.id, role.name, 0)
-                manifest = manifests.pod(job, role, 0, name, 0, context.watchers.pod_feed.names.own)
-                async with self._turns.take(job.id):
-                    await self._create(f"{_pods_path(job)}?dryRun=All", manifest)
+            await self._create_in_turn(manifests.dry_runs(job, device_class, scheduler))
         except KubeError:
             return pause
         context.watchers.findings.post(job.id, partial(life.unpark, job_id=job.id))
         return pause
-
-
-def _is_refusal(error: KubeError) -> bool:
-    """An admission webhook that is down gives 500, and may stay down."""
-    by_webhook = error.status == 500 and "webhook" in error.message
-    return by_webhook or not (error.transient or error.status == 409)
-
-
-def _pods_path(job: Job) -> str:
-    return f"/api/v1/namespaces/{job.spec.namespace}/pods"

@@ -21,6 +21,18 @@ _VISIBLE = "NVIDIA_VISIBLE_DEVICES"
 _CLAIM = "gpus"
 
 
+def pods_path(namespace: str) -> str:
+    return f"/api/v1/namespaces/{namespace}/pods"
+
+
+def services_path(namespace: str) -> str:
+    return f"/api/v1/namespaces/{namespace}/services"
+
+
+def claim_templates_path(namespace: str) -> str:
+    return f"/apis/resource.k8s.io/v1/namespaces/{namespace}/resourceclaimtemplates"
+
+
 def pod(job: Job, role: Role, rank: int, name: str, since_ms: int, scheduler_name: str) -> Json:
     """`name` differs from the hostname only where another pod holds that name."""
     template = msgspec.json.decode(role.template)
@@ -50,6 +62,27 @@ def pod(job: Job, role: Role, rank: int, name: str, since_ms: int, scheduler_nam
     }
     metadata = {"name": name, "labels": labels, "annotations": annotations}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def companions(job: Job, device_class: str) -> list[tuple[str, Json]]:
+    """What must exist before its pods, each with the path at which it is created."""
+    namespace = job.spec.namespace
+    return [(services_path(namespace), service(job))] + [
+        (claim_templates_path(namespace), claim_template(job, role, device_class))
+        for role in job.spec.roles
+        if role.shape.delivery is Delivery.DRA
+    ]
+
+
+def dry_runs(job: Job, device_class: str, scheduler_name: str) -> list[tuple[str, Json]]:
+    """Requests that ask whether Kubernetes would take the job's objects, and create nothing."""
+    pods = [
+        pod(job, role, 0, naming.pod_name(job.id, role.name, 0), 0, scheduler_name)
+        for role in job.spec.roles
+    ]
+    wanted = [(pods_path(job.spec.namespace), each) for each in pods]
+    wanted += companions(job, device_class)
+    return [(f"{path}?dryRun=All", manifest) for path, manifest in wanted]
 
 
 def service(job: Job) -> Json:

@@ -9,6 +9,7 @@ from controlplane.jobs import life, naming
 from controlplane.jobs.records import Remains
 from workers.effectors.context import Context
 from workers.effectors.pacing import Turns
+from workers.jobs.manifests import claim_templates_path, pods_path, services_path
 from workers.kube.objects import Fields, Pod, pod_path
 from workers.kube.protocol import KubeError
 
@@ -17,14 +18,6 @@ RECHECK_SECONDS = 5.0
 
 class _PodList(Fields):
     items: list[Pod] | None = None
-
-
-def services_path(namespace: str) -> str:
-    return f"/api/v1/namespaces/{namespace}/services"
-
-
-def claim_templates_path(namespace: str) -> str:
-    return f"/apis/resource.k8s.io/v1/namespaces/{namespace}/resourceclaimtemplates"
 
 
 async def sweep(context: Context, turns: Turns, remains: Remains) -> float:
@@ -52,7 +45,7 @@ async def sweep(context: Context, turns: Turns, remains: Remains) -> float:
 async def _own_pods(context: Context, remains: Remains) -> list[Pod]:
     """From the server, since the cache may lack a pod that was created a moment ago."""
     query = urlencode({"labelSelector": f"{naming.JOB_LABEL}={remains.id}"})
-    path = f"/api/v1/namespaces/{remains.namespace}/pods?{query}"
+    path = f"{pods_path(remains.namespace)}?{query}"
     listed = msgspec.json.decode(await context.kube.request("GET", path), type=_PodList)
     return [
         pod

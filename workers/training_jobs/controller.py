@@ -9,25 +9,24 @@ from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
-from pydantic.alias_generators import to_camel
 
 from controlplane.config.model import UserLimits
 from controlplane.gangs import Owner
 from controlplane.history.moments import rfc3339
 from controlplane.jobs import requests
-from controlplane.jobs.model import InvalidJob, JobChange
-from controlplane.jobs.naming import id_suffix, job_id
+from controlplane.jobs.model import InvalidJob
+from controlplane.jobs.naming import ID_BYTES, id_suffix, job_id
 from controlplane.jobs.records import Job, JobSpec, JobState
 from controlplane.jobs.requests import Amendment, Refusal, Submission, as_body
-from controlplane.jobs.specs import as_written, job_spec
+from controlplane.jobs.specs import change_between, job_spec
 from controlplane.jobs.standing import standing
 from controlplane.reasons import Reason
-from controlplane.schema import Flaw
 from controlplane.store.database import Database
-from controlplane.store.jobs import find_job
+from controlplane.store.jobs import look_up
 from controlplane.store.model import StoreUnavailable, Verdict
 from workers.adapters.parts.terms import USER_KEY
 from workers.jobs.adapter import template_shape
+from workers.jobs.preflight import pod_refusal
 from workers.kube.cache import Cache
 from workers.kube.protocol import MERGE_PATCH, Kube, KubeError
 from workers.scheduler import Scheduler
@@ -46,14 +45,12 @@ log = logging.getLogger(__name__)
 
 LOOK_SECONDS = 0.5
 SETTLE_SECONDS = 0.05
+REST_SECONDS_EACH = 0.001  # after a look, so that thousands of resources do not fill a core
 RETRY_SECONDS = 5.0  # for a refusal, which a new config or a shorter queue can end
 AT_ONCE = 16
-ID_LETTERS = 10
 MAX_USER_LENGTH = 256
 
 _ENDED = (JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED)
-_CHANGEABLE = ("level", "priority", "suspend")
-_RESIZABLE = ("replicas", "max_replicas")
 
 
 class _Attempt(NamedTuple):
@@ -73,7 +70,7 @@ class TrainingJobs:
         self._kube = kube
         self._admission = Admission(kube) if guarded else None
         self._resources = Cache(kube, TRAINING_JOBS)
-        self._resources.listeners.append(self._changed)
+        self._resources.listeners.append(lambda _old, _new: self._news.set())
         self._attempts: dict[str, _Attempt] = {}  # by the resource's uid
         self._job_ids: dict[str, str] = {}  # the same, until that job is cancelled
         self._term: int | None = None
@@ -95,11 +92,6 @@ class TrainingJobs:
                 if self._leads():
                     await self._look()
 
-    def _changed(self, old: TrainingJob | None, new: TrainingJob | None) -> None:
-        if old and not new:
-            self._attempts.pop(old.metadata.uid, None)
-        self._news.set()
-
     def _leads(self) -> bool:
         epoch = self._scheduler.leading_epoch
         if epoch is None or self._scheduler.unready():
@@ -113,7 +105,9 @@ class TrainingJobs:
 
     async def _look(self) -> None:
         present = [r for r in self._resources.objects.values() if not r.metadata.deletion_timestamp]
-        orphans = self._job_ids.keys() - {each.metadata.uid for each in present}
+        uids = {each.metadata.uid for each in present}
+        self._attempts = {uid: last for uid, last in self._attempts.items() if uid in uids}
+        orphans = self._job_ids.keys() - uids
         unfinished = [each for each in present if not self._is_settled(each)]
         unfinished.sort(key=lambda each: (str(each.metadata.creation_timestamp), each.metadata.key))
         work: list[str | TrainingJob] = [*sorted(orphans), *unfinished]
@@ -121,6 +115,7 @@ class TrainingJobs:
             if not self._leads():
                 return
             await asyncio.gather(*map(self._attend, work[start : start + AT_ONCE]))
+        await asyncio.sleep(len(work) * REST_SECONDS_EACH)
 
     def _is_settled(self, resource: TrainingJob) -> bool:
         uid, status = resource.metadata.uid, resource.status
@@ -187,10 +182,7 @@ class TrainingJobs:
         return await self._find(wanted) if wanted else None
 
     async def _find(self, wanted: str) -> Job | None:
-        if job := self._scheduler.state.jobs.get(wanted):
-            return job
-        row = await find_job(self._database, wanted)
-        return self._scheduler.state.jobs.get(wanted, row)
+        return await look_up(self._database, lambda: self._scheduler.state, wanted)
 
     async def _follow(self, resource: TrainingJob, job: Job | None) -> Refusal | None:
         """Submits or changes the job, unless the same was tried a moment ago."""
@@ -201,7 +193,7 @@ class TrainingJobs:
             return last.refusal
         try:
             spec = job_spec(request_of(meta.name, meta.namespace, resource.spec), template_shape)
-            change = _change(job.spec, spec) if job else None
+            change = change_between(job.spec, spec) if job else None
         except InvalidJob as error:
             refusal: Refusal | None = Refusal(Reason.INVALID, str(error))
         else:
@@ -210,8 +202,7 @@ class TrainingJobs:
             elif self._admission and (doubt := self._admission.doubt(meta)):
                 refusal = Refusal(Reason.NOT_ALLOWED, doubt)
             elif job and change:
-                body = change.model_dump_json(by_alias=True, exclude_unset=True)
-                refusal = await self._request(requests.CHANGE, Amendment(job.id, body))
+                refusal = await self._request(requests.CHANGE, Amendment.of(job.id, change))
             else:
                 refusal = await self._submit(resource, spec)
         job = self._scheduler.state.jobs.get(self._job_ids.get(meta.uid, ""))
@@ -234,7 +225,10 @@ class TrainingJobs:
             return None
         owner = Owner(meta.name, meta.uid)
         job = Job(wanted, user or meta.namespace, secrets.token_hex(16), spec, owner=owner)
-        refusal = await self._request(requests.SUBMIT, Submission(job, ""))
+        scheduler = self._scheduler
+        name = scheduler.watchers.pod_feed.names.own
+        submission = Submission(job, "", await pod_refusal(self._kube, name, scheduler.state, job))
+        refusal = await self._request(requests.SUBMIT, submission)
         if refusal and wanted not in self._scheduler.state.jobs:
             del self._job_ids[meta.uid]
         return refusal
@@ -271,29 +265,9 @@ class TrainingJobs:
 
 
 def _entropy(resource: TrainingJob) -> bytes:
-    return hashlib.sha256(resource.metadata.uid.encode()).digest()[:ID_LETTERS]
+    return hashlib.sha256(resource.metadata.uid.encode()).digest()[:ID_BYTES]
 
 
 def _is_id_of(resource: TrainingJob, shown: str) -> bool:
     """Anyone who may write the status could name another's job there."""
     return shown.endswith(id_suffix(_entropy(resource)))
-
-
-def _change(old: JobSpec, new: JobSpec) -> JobChange | None:
-    """Raises InvalidJob for an edit that the API would not take either."""
-    before, after = as_written(old), as_written(new)
-    if before == after:
-        return None
-    roles = after.pop("roles")
-    fixed = [name for name in after if name not in _CHANGEABLE and after[name] != before[name]]
-    blank = dict.fromkeys(_RESIZABLE)
-    if [role | blank for role in roles] != [role | blank for role in before["roles"]]:
-        fixed.append("roles")
-    if fixed:
-        why = (
-            f"only level, priority, suspend, replicas and maxReplicas can change; make a new {KIND}"
-        )
-        raise InvalidJob([Flaw(to_camel(fixed[0]), why)])
-    sizes = [{name: role[name] for name in ("name", *_RESIZABLE)} for role in roles]
-    wish = {name: after[name] for name in _CHANGEABLE} | {"roles": sizes}
-    return JobChange.model_validate(wish, by_name=True, by_alias=False)
