@@ -34,7 +34,7 @@ from workers.adapters.parts.siblings import Census, Done, Siblings, Standing
 from workers.adapters.parts.terms import Defaults
 from workers.kube.objects import Fields, Meta, Object, OwnerReference, Pod, PodTemplate
 from workers.memo import Memo
-from workers.watchers.seams import Lookup, PodProblem
+from workers.watchers.seams import Counted, Lookup, PodProblem
 
 PREFIX = "jobset.sigs.k8s.io/"
 NAME = PREFIX + "jobset-name"
@@ -90,9 +90,13 @@ class JobSetStatus(WorkloadStatus):
     replicated_jobs_status: tuple[ReplicatedJobStatus, ...] = ()
 
 
-class JobSet(Object):
+class JobSet(Counted):
     spec: JobSetSpec = msgspec.field(default_factory=JobSetSpec)
     status: JobSetStatus = msgspec.field(default_factory=JobSetStatus)
+
+    @property
+    def without_counts(self) -> object:
+        return self.spec, self.status.conditions, self.status.restarts
 
 
 JOB_SETS = workload_kind("/apis/jobset.x-k8s.io/v1alpha2/jobsets", JobSet)

@@ -4,13 +4,15 @@ from collections.abc import Callable, Collection, Container, Hashable, Mapping
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from controlplane.config.model import Settings
 from controlplane.gangs import GangSpec, PodInfo
 from controlplane.state import State
 from workers.kube.cache import Cache, Key, Kind, T
 from workers.kube.objects import Object, Pod
 from workers.kube.protocol import Kube
-from workers.watchers.seams import Placed, PodProblem, Sorter, V
+from workers.watchers.seams import Counted, Placed, PodProblem, Sorter, V
 from workers.watchers.tallies import Tally
 
 # An object, or with None its whole kind; or a tally's key, and whether its numbers are ignored.
@@ -50,6 +52,7 @@ class TrackingLookup:
         self._pod: Key = ("", "")
         self._readers: dict[_Dependency, dict[Key, None]] = {}
         self._read: dict[Key, set[_Dependency]] = {}
+        self._resized: dict[_Dependency, None] = {}
         for kind, cache in self._caches.items():
             cache.listeners.append(partial(self._changed, kind))
         caches[pods].listeners.append(self._recount)
@@ -70,6 +73,20 @@ class TrackingLookup:
         self._readers.clear()
         self._read.clear()
         self._tallies.clear()
+        self._resized.clear()
+
+    def take_resized(self) -> list[Key]:
+        """The pods to translate for counts that have changed. Call it when the state has heard of
+        all other changes. A gang takes its newest description, so one pod speaks for its like."""
+        speakers: dict[Hashable, Key] = {}
+        cached = self._caches[self._pods].objects
+        for dependency in self._resized:
+            for key in self._readers.get(dependency, ()):
+                pod = self.state.pods.get(cached[key].metadata.uid) if key in cached else None
+                like = pod and pod.gang and (pod.gang, not pod.info.node, not pod.eviction)
+                speakers.setdefault(like or key, key)
+        self._resized.clear()
+        return list(speakers.values())
 
     def get(self, kind: Kind[T], namespace: str, name: str) -> T | None:
         key = (namespace, name)
@@ -133,9 +150,9 @@ class TrackingLookup:
     def _recount(self, old: Pod | None, new: Pod | None) -> None:
         for sorter, tally in self._tallies.items():
             for key, values_changed in tally.change(old, new):
-                for values_only in (False, True) if values_changed else (False,):
-                    for pod in self._readers.get((sorter, key, values_only), ()):
-                        self._stale(pod)
+                self._resize((sorter, key, False))
+                if values_changed:
+                    self._outdate((sorter, key, True))
 
     def _note(self, dependency: _Dependency) -> None:
         self._readers.setdefault(dependency, {})[self._pod] = None
@@ -143,6 +160,23 @@ class TrackingLookup:
 
     def _changed(self, kind: Kind[Any], old: Object | None, new: Object | None) -> None:
         if changed := new or old:
-            for key in (changed.metadata.key, None):
-                for pod in self._readers.get((kind, key), ()):
-                    self._stale(pod)
+            tell = self._resize if _differ_only_in_counts(old, new) else self._outdate
+            tell((kind, changed.metadata.key))
+            self._outdate((kind, None))
+
+    def _outdate(self, dependency: _Dependency) -> None:
+        for pod in self._readers.get(dependency, ()):
+            self._stale(pod)
+
+    def _resize(self, dependency: _Dependency) -> None:
+        """Translating every reader would make a gang cost the square of its size."""
+        if dependency not in self._resized and (readers := self._readers.get(dependency)):
+            self._resized[dependency] = None
+            self._stale(next(iter(readers)))  # which brings on a round
+
+
+def _differ_only_in_counts(old: Object | None, new: Object | None) -> bool:
+    if not (isinstance(old, Counted) and isinstance(new, Counted)):
+        return False
+    meta = replace(new.metadata, resource_version=old.metadata.resource_version)
+    return (old.metadata, old.without_counts) == (meta, new.without_counts)

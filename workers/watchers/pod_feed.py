@@ -94,14 +94,18 @@ class PodFeed:
             self._adopt(draft, limit)
         if self._bound or self._strangers:
             return True
-        for queue in (self._pending, self._changed, self._familiar):
-            for key, _ in take(queue, limit):
-                with guarded(draft, f"pod {'/'.join(key)}"):
-                    if report := self._report(draft, key):
-                        job_pods.observe_pod(draft, report)
-            if queue:
-                return True
-        return False
+        if self._tell(draft, self._pending, limit) or self._tell(draft, self._changed, limit):
+            return True
+        self._changed.update(dict.fromkeys(self._lookup.take_resized()))
+        return self._tell(draft, self._changed, limit) or self._tell(draft, self._familiar, limit)
+
+    def _tell(self, draft: Draft, queue: dict[Key, None], limit: int) -> bool:
+        """True if more are queued."""
+        for key, _ in take(queue, limit):
+            with guarded(draft, f"pod {'/'.join(key)}"):
+                if report := self._report(draft, key):
+                    job_pods.observe_pod(draft, report)
+        return bool(queue)
 
     def _read_from(self, state: State) -> None:
         self._lookup.state = state

@@ -7,7 +7,7 @@ from controlplane.config.model import Settings
 from controlplane.gangs import GangSpec
 from controlplane.shapes import PodShape
 from workers.kube.cache import Kind, T
-from workers.kube.objects import Pod
+from workers.kube.objects import Object, Pod
 
 V = TypeVar("V", bound=Hashable)
 Sorter = Callable[[Pod], tuple[Hashable, V] | None]  # a key and a value, for pods that it counts
@@ -15,6 +15,15 @@ Sorter = Callable[[Pod], tuple[Hashable, V] | None]  # a key and a value, for po
 
 class PodProblem(Exception):
     """The pod cannot be placed as it stands. The message is shown on the pod."""
+
+
+class Counted(Object):
+    """A workload whose status counts its pods. Those numbers may only size the pods' gangs."""
+
+    @property
+    def without_counts(self) -> object:
+        """All else that an adapter reads of it, but for its metadata."""
+        raise NotImplementedError
 
 
 class Membership(NamedTuple):
@@ -44,11 +53,14 @@ class Lookup(Protocol):
     def pod(self, namespace: str, name: str) -> Pod | None: ...
 
     def count(self, sorter: Sorter[V], key: Hashable) -> Mapping[V, int]:
-        """How many pods with this key have each value. Use the same sorter each time."""
+        """How many pods with this key have each value. Use the same sorter each time.
+
+        The numbers may only size the pod's gang: a change translates just one of its pods again.
+        """
         ...
 
     def distinct(self, sorter: Sorter[V], key: Hashable) -> Collection[V]:
-        """Like `count`, but a change in the numbers alone translates nothing again."""
+        """Like `count`, but without numbers. A change translates every pod that read it again."""
         ...
 
     @property

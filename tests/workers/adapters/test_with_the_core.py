@@ -9,6 +9,7 @@ from tests.support import operators as op
 from tests.support.objects import ISOLATION, hived_gang, hived_pod, pod
 from tests.support.operators import PLUGINS, VOLCANO, template
 from tests.support.watched import Scheduled
+from workers.watchers.pods import PodTranslator
 
 
 @pytest.fixture
@@ -114,3 +115,34 @@ def test_members_that_name_different_gpus_are_told():
         )
     warning = scheduled.known(last).info.warnings[-1]
     assert all(words in warning for words in ("default/first", "A100", "default/second", "V100"))
+
+
+def test_members_that_come_and_succeed_do_not_have_all_siblings_read_again(scheduled, monkeypatch):
+    read, report = [], PodTranslator.report
+
+    def counted(translator, pod, **options):
+        read.append(pod)
+        return report(translator, pod, **options)
+
+    monkeypatch.setattr(PodTranslator, "report", counted)
+    size = 48
+    group = scheduled.put(op.pod_group(VOLCANO, "g", size, minTaskMember={"lead": 1}))
+    tasks = ["lead"] + ["work"] * (size - 1)
+    pods = scheduled.put_all(
+        pod(f"g{n}", **op.in_group(VOLCANO, "g", task)) for n, task in enumerate(tasks)
+    )
+    assert len(scheduled.bound()) == size
+    for ended, each in enumerate(pods[:-1], 1):
+        scheduled.put(each, phase="Succeeded")
+        scheduled.put(group, succeeded=ended)
+        sets = scheduled.core.gang("default/g").spec.root.sets
+        assert sum(each.minimum for each in sets) == size - ended
+    assert len(read) < 10 * size
+
+
+def test_an_index_that_fails_for_good_lets_the_others_start(scheduled):
+    job = scheduled.put(op.job("j", 3, template(8)))
+    scheduled.put_all(op.job_pod(job, index) for index in range(2))
+    assert scheduled.bound() == []
+    scheduled.put(job, failedIndexes="2")
+    assert scheduled.bound() == ["j-0", "j-1"]

@@ -7,8 +7,8 @@ import msgspec
 
 from workers.adapters.parts.owners import NoWorkload, find, workload_kind
 from workers.kube.cache import Kind
-from workers.kube.objects import Condition, Fields, Meta, Object, OwnerReference
-from workers.watchers.seams import Lookup, PodProblem
+from workers.kube.objects import Condition, Fields, Meta, OwnerReference
+from workers.watchers.seams import Counted, Lookup, PodProblem
 
 VOLCANO_ANNOTATIONS = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
 PLUGINS_LABEL = "scheduling.x-k8s.io/pod-group"
@@ -39,9 +39,13 @@ class PodGroupStatus(Fields):
     conditions: tuple[Condition, ...] = ()
 
 
-class PodGroup(Object):
+class PodGroup(Counted):
     spec: PodGroupSpec = msgspec.field(default_factory=PodGroupSpec)
     status: PodGroupStatus = msgspec.field(default_factory=PodGroupStatus)
+
+    @property
+    def without_counts(self) -> object:
+        return self.spec
 
 
 VOLCANO = workload_kind("/apis/scheduling.volcano.sh/v1beta1/podgroups", PodGroup)

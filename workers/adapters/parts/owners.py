@@ -4,7 +4,7 @@ import msgspec
 
 from workers.kube.cache import Kind, T
 from workers.kube.objects import Condition, Fields, Meta, Object, OwnerReference
-from workers.watchers.seams import Lookup, PodProblem
+from workers.watchers.seams import Counted, Lookup, PodProblem
 
 
 class NoWorkload(PodProblem):
@@ -30,9 +30,13 @@ class JobStatus(WorkloadStatus):
     failed_indexes: str = ""
 
 
-class Job(Object):
+class Job(Counted):
     spec: JobCounts = msgspec.field(default_factory=JobCounts)
     status: JobStatus = msgspec.field(default_factory=JobStatus)
+
+    @property
+    def without_counts(self) -> object:
+        return self.spec, self.status.conditions
 
 
 def drop_manifest(item: Object) -> None:
