@@ -27,7 +27,7 @@ from workers.effectors.context import Context
 from workers.effectors.kube_events import Notice
 from workers.effectors.notices import Notices
 from workers.effectors.pacing import Turns
-from workers.kube.cache import Kind
+from workers.kube.cache import Cache, Kind, T
 from workers.kube.objects import Condition, OwnerReference, Pod
 from workers.kube.protocol import MERGE_PATCH, KubeError
 
@@ -37,6 +37,7 @@ SETTLE_SECONDS = 0.1  # a gang's pods change together
 RETRY_SECONDS = 1.0
 RECHECK_SECONDS = 15.0  # for an owner that cannot be read, or that names another scheduler
 AT_ONCE = 8
+SCAN_SLICE = 1024
 
 _NOT_ADMITTED = ("", "Pending")
 _SHORT_OF_PODS = (Reason.MISSING_PODS, Reason.GATED)
@@ -66,14 +67,9 @@ class PodGroupStatuses:
     async def run(self) -> None:
         watchers = self._context.watchers
         with ExitStack() as cleanup:
-            listeners: list[tuple[Any, Callable[[Any, Any], None]]] = [
-                (watchers.caches[kind], partial(self._group_changed, kind)) for kind in GROUP_KINDS
-            ]
-            for cache, listener in (*listeners, (watchers.pods, self._pod_changed)):
-                cache.listeners.append(listener)
-                cleanup.callback(cache.listeners.remove, listener)
-                for item in cache.objects.values():
-                    listener(None, item)
+            for kind in GROUP_KINDS:
+                await _follow(watchers.caches[kind], partial(self._group_changed, kind), cleanup)
+            await _follow(watchers.pods, self._pod_changed, cleanup)
             while True:
                 await self._work.wait()
                 await asyncio.sleep(SETTLE_SECONDS)
@@ -101,8 +97,8 @@ class PodGroupStatuses:
             self._written.pop(GroupName(kind, *old.metadata.key), None)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if old and (name := group_named_by(old.metadata)):
-            del self._pods[name][old.metadata.name]
+        if old and (name := group_named_by(old.metadata)) and name in self._pods:
+            self._pods[name].pop(old.metadata.name, None)  # the first scan may not have reached it
             if not self._pods[name]:
                 del self._pods[name]
             self._want(name)
@@ -194,6 +190,19 @@ class PodGroupStatuses:
             if known.gang and (wait := state.gangs[known.gang].wait):
                 return wait
         return None
+
+
+async def _follow(
+    cache: Cache[T], listener: Callable[[T | None, T | None], None], cleanup: ExitStack
+) -> None:
+    """Tells of each change from now on, and of what is there, in slices that delay no bind."""
+    cache.listeners.append(listener)
+    cleanup.callback(cache.listeners.remove, listener)
+    for number, key in enumerate(list(cache.objects), 1):
+        if item := cache.objects.get(key):
+            listener(None, item)
+        if number % SCAN_SLICE == 0:
+            await asyncio.sleep(0)
 
 
 def _scheduler_names(value: object) -> Iterator[str]:
