@@ -29,10 +29,20 @@ def is_elastic(spec: GangSpec) -> bool:
     return any(each.maximum > each.minimum for each in spec.root.all_sets())
 
 
+def declared_end_ms(gang: Gang, now_ms: int) -> int | None:
+    runtime = gang.spec.max_runtime_seconds
+    if runtime is None:
+        return None
+    started = gang.run.started_ms if gang.run else None
+    return (now_ms if started is None else started) + runtime * 1000
+
+
 class Roster:
     def __init__(self) -> None:
         self.queued: dict[str, SortedList[QueueKey]] = {}  # by user
-        self.running: SortedList[tuple[Standing, str]] = SortedList()  # in the team's own cells
+        # In the team's own cells: the lowest standing first, and then the newest.
+        self.running: SortedList[tuple[tuple[int, ...], str]] = SortedList()
+        self.ending: SortedList[tuple[int, str]] = SortedList()  # of those, by declared end
         self.yielding: set[str] = set()
         self.elastic: set[str] = set()  # placed, with room to grow or shrink
         self.reserving: set[str] = set()
@@ -58,7 +68,9 @@ class Roster:
             self.reserving.add(gang.id)
         if run := gang.run:
             if not run.borrowed or run.has_standby:
-                self.running.add((standing(gang.spec), gang.id))
+                self.running.add(((*standing(gang.spec), -run.placed_ms), gang.id))
+                if end_ms := declared_end_ms(gang, run.placed_ms):
+                    self.ending.add((end_ms, gang.id))
             if run.yields:
                 self.yielding.add(gang.id)
             if is_elastic(gang.spec):
@@ -71,8 +83,10 @@ class Roster:
             if not self.queued[gang.spec.user]:
                 del self.queued[gang.spec.user]
         self.reserving.discard(gang.id)
-        if gang.run:
-            self.running.discard((standing(gang.spec), gang.id))
+        if run := gang.run:
+            self.running.discard(((*standing(gang.spec), -run.placed_ms), gang.id))
+            if end_ms := declared_end_ms(gang, run.placed_ms):
+                self.ending.discard((end_ms, gang.id))
             self.yielding.discard(gang.id)
             self.elastic.discard(gang.id)
 

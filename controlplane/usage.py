@@ -14,6 +14,8 @@ _UNITS = {"cpu": 1000, "memory": 2**30}
 # What a user holds counts as if held this much longer. Otherwise, when many GPUs free up at
 # once, the least served user would take them all.
 _LOOK_AHEAD_SECONDS = 60
+_FORGOTTEN_AFTER_HALF_LIVES = 32
+_ACCOUNTS_BETWEEN_SWEEPS = 64
 
 
 def virtual_runtime(state: State, team: str, user: str, now_ms: int) -> float:
@@ -39,13 +41,25 @@ def accrue(state: State, gang: Gang) -> None:
     """Bring the accounts up to date. Call it before the gang's holdings change."""
     spec = gang.spec
     if state.policy(spec.team).fair_share:
-        settle(state, (spec.team, spec.user, ""))
+        key = (spec.team, spec.user, "")
+        if key not in state.usage and not len(state.usage) % _ACCOUNTS_BETWEEN_SWEEPS:
+            _forget_idle_users(state)
+        settle(state, key)
         if is_elastic(spec):
             settle(state, (spec.team, spec.user, gang.id))
 
 
 def settle(state: State, key: UsageKey) -> None:
-    state.usage.put(key, Usage(served(state, key, state.now_ms), state.now_ms))
+    known = state.usage.get(key)
+    if known is None or known.at_ms != state.now_ms:
+        state.usage.put(key, Usage(served(state, key, state.now_ms), state.now_ms))
+
+
+def _forget_idle_users(state: State) -> None:
+    for key, usage in list(state.usage.items()):
+        half_lives = (state.now_ms - usage.at_ms) / 1000 / state.policy(key[0]).half_life_seconds
+        if half_lives > _FORGOTTEN_AFTER_HALF_LIVES and not (key[2] or _holdings(state, key)):
+            state.usage.put(key, None)
 
 
 def _rate(state: State, key: UsageKey, policy: Policy) -> float:
@@ -69,6 +83,8 @@ def _holdings(state: State, key: UsageKey) -> Mapping[str, int]:
 
 def _halved(times: float) -> float:
     """0.5 ** times, by plain arithmetic: `pow` differs between machines, and so would the hash."""
+    if not times:
+        return 1.0
     whole = int(min(times, 2000))
     exponent = (whole - min(times, 2000)) * _LN2
     result = 1.0

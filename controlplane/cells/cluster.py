@@ -13,7 +13,7 @@ from controlplane.cells.pools import Loans, Pool, Unit
 from controlplane.cells.quotas import Packing, Quotas
 from controlplane.cells.unowned import Unowned
 from controlplane.config.model import Config
-from controlplane.records import PoolKey
+from controlplane.records import PoolKey, Slot
 from controlplane.shapes import GPU_RESOURCE
 
 
@@ -83,11 +83,16 @@ class Cells:
         """A node's bound units as of the last refresh, each with its pool and its lost GPUs."""
         return self._filed.get(host, [])
 
-    def lost_on(self, host: Host) -> int:
-        """The same as `host.lost` after a refresh, which would cost more."""
-        if host.machine.name in self._machines.changed:
-            return host.lost_now(bad_gpus(host.machine, self.hosts[host.machine.name]))
-        return host.lost
+    def is_lost(self, slot: Slot) -> bool:
+        """Whether a slot's hardware is unusable. It needs no refresh, which would cost more."""
+        host = self.host_of(slot.node, slot.gpus)
+        if host is None:
+            machine = self._machines.get(slot.node)
+            return bool(slot.gpus) or not (machine and machine.info and machine.info.ready)
+        lost = host.lost
+        if slot.node in self._machines.changed:
+            lost = host.lost_now(bad_gpus(host.machine, self.hosts[slot.node]))
+        return bool(lost and lost & host.mask_of(slot.gpus))
 
     def refresh(self) -> None:
         stale: set[Host] = set()

@@ -15,6 +15,10 @@ from controlplane.shapes import PeerTerm, PodShape
 from controlplane.state import State
 
 
+def minds_peers(shape: PodShape) -> bool:
+    return bool(shape.affinity or shape.anti_affinity or shape.spread or shape.sole_claims)
+
+
 class Peers:
     """Judges members against the state and against each other. Good until the state changes.
 
@@ -37,8 +41,7 @@ class Peers:
 
     def concerns(self, member: Member) -> bool:
         """Whether any rule may bear on the member, given those that are planned so far."""
-        shape = member.shape
-        if shape.affinity or shape.anti_affinity or shape.spread or shape.sole_claims:
+        if minds_peers(member.shape):
             return True
         return bool(self._hostile_terms(member)) or any(
             self._selects(term, member) for term in self._planned_terms

@@ -8,6 +8,7 @@ from controlplane.cells.chain import Chain
 from controlplane.cells.cluster import Cells
 from controlplane.cells.pools import Supply
 from controlplane.fit.member import Member
+from controlplane.fit.peers import minds_peers
 from controlplane.gangs import GangSpec, Group, PodSet
 from controlplane.records import Gang, Pod, Slot
 from controlplane.shapes import PodShape
@@ -65,10 +66,7 @@ class Demand:
         self.needs = list(self.root.all_needs())
         self.gpu_needs = [need for need in self.needs if need.shape.cells]
         self.confined = self.root.confines_any()
-        shapes = (need.shape for need in self.needs)
-        self.minds_peers = any(
-            s.affinity or s.anti_affinity or s.spread or s.sole_claims for s in shapes
-        )
+        self.minds_peers = any(minds_peers(need.shape) for need in self.needs)
         self._sources: dict[bool, tuple[Cells, list[Source]]] = {}
         self._tallies: dict[tuple[Supply, ...], dict[Supply, dict[int, int]]] = {}
 

@@ -154,19 +154,16 @@ def _minimum(state: State, gang: Gang) -> list[Member] | Wait:
     pending = pending_by_set(state, gang)
     if not pending:
         return Wait(Reason.MISSING_PODS, "it has no pod to place")
-    members: list[Member] = []
+    ready: dict[str, list[Pod]] = {}
     gated: list[Pod] = []
     absent = 0
     for each in sets:
         pods = pending.get(each.name, [])
-        ready = [pod for pod in pods if not pod.info.gates][: each.minimum]
-        members += (member_for(pod, rank) for rank, pod in enumerate(ready))
+        ready[each.name] = [pod for pod in pods if not pod.info.gates][: each.minimum]
         unseen = max(0, each.minimum - len(pods))
-        if each.template:
-            members += declared(spec, each, range(len(ready), len(ready) + unseen))
-        else:
-            absent += unseen
-        gated += [pod for pod in pods if pod.info.gates][: each.minimum - len(ready) - unseen]
+        absent += 0 if each.template else unseen
+        if short := each.minimum - len(ready[each.name]) - unseen:
+            gated += [pod for pod in pods if pod.info.gates][:short]
     needed = sum(each.minimum for each in sets)
     # Each new count is logged and written to every pod, which a large gang cannot afford.
     counted = needed <= _MOST_COUNTED
@@ -179,7 +176,12 @@ def _minimum(state: State, gang: Gang) -> list[Member] | Wait:
     if absent or gated:
         there = f"only {needed - absent - len(gated)}" if counted else "not all"
         return Wait(Reason.MISSING_PODS, f"{there} of the {needed} pods needed are there")
-    if not any(member.pod for member in members):
+    members: list[Member] = []
+    for each in sets:
+        pods = ready[each.name]
+        members += map(member_for, pods, range(len(pods)))
+        members += declared(spec, each, range(len(pods), each.minimum))
+    if not any(ready.values()):
         return _first_extra(gang, pending, members)
     return members
 

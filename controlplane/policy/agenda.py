@@ -2,13 +2,24 @@
 
 import heapq
 from collections import Counter, OrderedDict
-from enum import IntEnum
+from collections.abc import Iterable
+from enum import Enum, IntEnum
 
 from controlplane.draft import Draft
+from controlplane.effects import is_started
 from controlplane.records import Gang, Pod, Slot
 from controlplane.state import State
 
 Timer = tuple[str, str]  # "gang", "team", "pod" or "jobs", and which
+
+_ROUND_WORK = 1024  # a gang looked at counts 1, and an attempt or an event 2
+
+
+class Look(Enum):
+    """A large gang's pods come over many rounds, which must not each cost as much as the gang."""
+
+    NEWCOMERS = "only its new pods need a look"
+    WHOLE = "anything may have changed"
 
 
 class Need(IntEnum):
@@ -21,19 +32,42 @@ class Need(IntEnum):
 
 class Agenda:
     def __init__(self) -> None:
-        self.gangs: OrderedDict[str, None] = OrderedDict()  # sets, first in and first out
+        self.gangs: OrderedDict[str, Look] = OrderedDict()  # first in and first out
         self.teams: OrderedDict[str, None] = OrderedDict()
         self.pods: dict[str, None] = {}
         self.loans_due = False
         self.config_changed = False
         self.hardware_changed = False
         self.short_handed: dict[str, dict[str, None]] = {}  # by team: placed gangs that lack slots
-        self.blocked: dict[str, dict[str, None]] = {}  # by blocker: the gangs that wait for it
+        self._blocked: dict[str, dict[str, None]] = {}  # by blocker: the gangs that wait for it
+        self._blockers: dict[str, set[str]] = {}  # by gang that starts once they are all gone
+        self._work = 0
         self._team_epochs: Counter[str] = Counter()
         self._epochs = dict.fromkeys(Need, 0)
         self._watching: dict[Need, dict[str, None]] = {need: {} for need in Need}
         self._timers: dict[Timer, int] = {}
         self._heap: list[tuple[int, Timer]] = []
+
+    def begin_round(self, draft: Draft) -> None:
+        self._work = -2 * len(draft.events)
+        self._ring(draft.now_ms)
+
+    def spend(self, draft: Draft, work: int = 1) -> bool:
+        """Whether the round had any work left."""
+        self._work += work
+        return self._work + 2 * len(draft.events) <= _ROUND_WORK
+
+    def look_at(self, gang_ids: Iterable[str]) -> None:
+        for gang_id in gang_ids:
+            self.gangs[gang_id] = Look.WHOLE
+
+    def await_blockers(self, state: State, gang: Gang) -> None:
+        slots = state.members[gang.id].slots.values()
+        uids = {uid for slot in slots for uid in slot.blockers if uid in state.pods}
+        for uid in uids:
+            self._blocked.setdefault(uid, {})[gang.id] = None
+        if gang.run and not is_started(gang):
+            self._blockers[gang.id] = uids
 
     def stamp(self, team: str, need: Need) -> tuple[int, int]:
         """Changes when a refusal of this kind may no longer hold."""
@@ -48,7 +82,8 @@ class Agenda:
 
     def _revisit(self, team: str) -> None:
         self.teams[team] = None
-        self.gangs.update(self.short_handed.pop(team, {}))
+        if team in self.short_handed:
+            self.look_at(self.short_handed.pop(team))
 
     def _wake(self, change: Need) -> None:
         for need in self._epochs:
@@ -77,20 +112,25 @@ class Agenda:
             heapq.heappop(self._heap)
         return self._heap[0][0] if self._heap else None
 
-    def ring(self, now_ms: int) -> None:
+    def _ring(self, now_ms: int) -> None:
         while (at_ms := self.next_timer_ms) is not None and at_ms <= now_ms:
             _, timer = heapq.heappop(self._heap)
             del self._timers[timer]
             kind, name = timer
             if kind == "team":
                 self.wake_team(name)
-            elif kind != "jobs":  # every round looks at those
-                (self.gangs if kind == "gang" else self.pods)[name] = None
+                self.loans_due = True
+            elif kind == "gang":
+                self.gangs[name] = Look.WHOLE
+            elif kind == "pod":  # every round looks at jobs anyway
+                self.pods[name] = None
 
     def note(self, draft: Draft) -> None:
+        if not (changes := draft.unread_changes()):
+            return
         state = draft.state
         freed = arrived = hardware = False
-        for table, key, old in draft.unread_changes():
+        for table, key, old in changes:
             if table is state.slots:
                 freed |= self._note_slot(state, old, state.slots.get(key))
                 arrived = True
@@ -98,11 +138,11 @@ class Agenda:
                 new = state.pods.get(key)
                 freed |= self._note_pod(state, key, old, new)
                 arrived |= bool(new and new.info.node)
-                hardware |= _was_fixed_on_gpus(state, old, new)
+                hardware |= old is not None and _was_fixed_on_gpus(state, old, new)
             elif table is state.gangs:
                 self._note_gang(key, old, state.gangs.get(key))
             elif table is state.nodes:
-                self._note_node(state, key)
+                self.look_at(_gangs_on(state, key))
                 hardware = True
             elif table is state.configs:
                 self.config_changed = hardware = True
@@ -113,50 +153,66 @@ class Agenda:
             self._wake(Need.NOTHING_ELSE if hardware else Need.ROOM if freed else Need.ANYTHING)
 
     def _note_slot(self, state: State, old: Slot | None, new: Slot | None) -> bool:
-        slot = old or new
-        if slot is None:
-            return False
-        if not (old and new) or old.pod != new.pod or old.shape != new.shape:
-            self.gangs[slot.gang] = None
+        """Gives whether room was freed, as `_note_pod` does."""
         if old is None:
+            if new:
+                self.gangs[new.gang] = Look.WHOLE
             return False
-        moved = new is None or (old.node, old.gpus, old.borrowed) != (
-            new.node,
-            new.gpus,
-            new.borrowed,
-        )
+        place = (old.node, old.gpus, old.borrowed)
+        moved = new is None or place != (new.node, new.gpus, new.borrowed)
+        reshaped = new is not None and old.shape is not new.shape and old.shape != new.shape
+        if new is None or ((old.pod != new.pod or reshaped) and not _just_seated(state, old, new)):
+            self.gangs[old.gang] = Look.WHOLE
         if moved and (gang := state.gangs.get(old.gang)):
             self.wake_team(gang.spec.team)
-        return moved or (new is not None and old.shape != new.shape)
+        return moved or reshaped
 
     def _note_pod(self, state: State, uid: str, old: Pod | None, new: Pod | None) -> bool:
-        runs = new and new.info.node and not new.info.terminating and state.slot_of(new)
-        just_bound = runs and old and new and old.gang == new.gang
-        for pod in (old, new):
-            if pod and pod.gang and not just_bound:
-                self.gangs[pod.gang] = None
         if (old and old.eviction) or (new and new.eviction):
             self.pods[uid] = None
-        if old and old.eviction and old.node and (new is None or new.eviction != old.eviction):
-            self._note_node(state, old.node)
-        if old and (new is None or new.eviction != old.eviction):
-            # By anti-affinity, a pod can block gangs on other nodes than its own.
-            self.gangs.update(self.blocked.pop(uid, {}))
-        if not (old and old.node):
+        if old is None:
+            if new and new.gang and new.info.node:
+                self.gangs[new.gang] = Look.WHOLE
+            elif new and new.gang:
+                self.gangs.setdefault(new.gang, Look.NEWCOMERS)
+            return False
+        runs = new and new.info.node and not new.info.terminating and state.slot_of(new)
+        if not (runs and new and old.gang == new.gang):
+            self.look_at(pod.gang for pod in (old, new) if pod and pod.gang)
+        if new is None or new.eviction != old.eviction:
+            self._note_leaver(state, old, is_gone=new is None)
+        if not old.node:
             return False
         return new is None or (old.info.shape, old.info.labels) != (new.info.shape, new.info.labels)
 
-    def _note_node(self, state: State, name: str) -> None:
-        machine = state.machines.get(name)
-        for gang_id in sorted({slot.gang for slot in machine.slots.values()} if machine else ()):
-            self.gangs[gang_id] = None
+    def _note_leaver(self, state: State, pod: Pod, is_gone: bool) -> None:
+        neighbours = _gangs_on(state, pod.node) if pod.eviction else ()
+        # By anti-affinity, a pod can block gangs on other nodes than its own.
+        for gang_id in (*neighbours, *self._blocked.pop(pod.info.uid, ())):
+            if is_gone and (blockers := self._blockers.get(gang_id)):
+                blockers.discard(pod.info.uid)
+                if blockers:
+                    continue
+            self.gangs[gang_id] = Look.WHOLE
 
     def _note_gang(self, gang_id: str, old: Gang | None, new: Gang | None) -> None:
         if old and new and _only_the_wait_changed(old, new):
             return
-        self.gangs[gang_id] = None
+        self.gangs[gang_id] = Look.WHOLE
+        self._blockers.pop(gang_id, None)
         if old and (old.run or old.reservation):
             self.wake_team(old.spec.team)
+
+
+def _just_seated(state: State, old: Slot, new: Slot) -> bool:
+    """The planner gave a vacant slot to an unbound pod, and checked all that there is to check."""
+    stays = (old.node, old.gpus, old.blockers) == (new.node, new.gpus, new.blockers)
+    return bool(stays and new.pod and not old.pod and not state.pods[new.pod].info.node)
+
+
+def _gangs_on(state: State, node: str) -> list[str]:
+    machine = state.machines.get(node)
+    return sorted({slot.gang for slot in machine.slots.values()}) if machine else []
 
 
 def _only_the_wait_changed(old: Gang, new: Gang) -> bool:
@@ -169,9 +225,9 @@ def _only_the_wait_changed(old: Gang, new: Gang) -> bool:
     )
 
 
-def _was_fixed_on_gpus(state: State, old: Pod | None, new: Pod | None) -> bool:
+def _was_fixed_on_gpus(state: State, old: Pod, new: Pod | None) -> bool:
     """A pod that we could not move kept its GPUs from their owner, as damage does."""
-    if old is None or not old.gpus or (new is not None and new.gpus == old.gpus):
+    if not old.gpus or (new is not None and new.gpus == old.gpus):
         return False
     machine = state.machines.get(old.node)
     hosts = state.cells.hosts.get(machine.name, ()) if machine else ()

@@ -6,6 +6,8 @@ from itertools import islice
 
 from controlplane.cells.chain import Chain
 from controlplane.cells.pools import Pool, Supply
+from controlplane.draft import Draft
+from controlplane.events import GangWaited
 from controlplane.placement.demand import Demand, Source, total_gpus
 from controlplane.policy import queue
 from controlplane.policy.start import Refusal
@@ -124,6 +126,13 @@ class Diagnosis:
         commonest = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:_MOST_MISFITS]
         reasons = ", ".join(f"{text} ({count_of(nodes, 'node')})" for text, nodes in commonest)
         return f"no node that it could use will take it: {reasons or 'there is none'}"
+
+
+def say(draft: Draft, gang_id: str, wait: Wait | None, reword: bool = False) -> None:
+    """Log a gang's reason when its code changes, or with `reword` when its message does."""
+    old = draft.state.gangs[gang_id].wait
+    if (old != wait) if reword else ((old and old.reason) != (wait and wait.reason)):
+        draft.emit(GangWaited(draft.now_ms, gang_id, wait))
 
 
 def _damage(chain: Chain) -> list[str]:

@@ -12,6 +12,7 @@ from controlplane.policy.seating import free_ranks
 from controlplane.policy.start import Refusal, find_more, grant
 from controlplane.policy.victims import Victim, extras_of
 from controlplane.records import Gang, Slot
+from controlplane.shapes import PodShape
 from controlplane.state import State
 from controlplane.usage import served
 
@@ -28,6 +29,15 @@ class _Share:
 
     def level_after(self, gpus: int) -> float:
         return (self.extra_gpus + gpus) / LEVEL_WEIGHTS[self.gang.spec.level]
+
+    def pass_over(self, refused: PodShape, refusal: Refusal) -> None:
+        """Drop the newcomers that would meet the same refusal. The others may still fit."""
+
+        def is_alike(shape: PodShape) -> bool:
+            same_gpus = (shape.cells, shape.cell_type) == (refused.cells, refused.cell_type)
+            return shape == refused if refusal.room.misfits else same_gpus
+
+        self.newcomers = [each for each in self.newcomers if not is_alike(each.shape)]
 
 
 def rescale(draft: Draft, team: str) -> int | None:
@@ -61,12 +71,13 @@ def rescale(draft: Draft, team: str) -> int | None:
         if isinstance(found, Refusal) and not gang.run.borrowed and gang.spec.may_preempt:
             found = find_more(draft, demand, _donors(state, shares, gang_id, level))
         if isinstance(found, Refusal):
-            continue
-        grant(draft, gang, *found)
-        for victim in found[0]:
-            shares[victim.gang.id].extra_gpus -= len(victim.slots[0].gpus) or 1
-            shrunk.add(victim.gang.id)
-        share.extra_gpus += found[1][0].mask.bit_count() or 1
+            share.pass_over(demand.members[0].shape, found)
+        else:
+            grant(draft, gang, *found)
+            for victim in found[0]:
+                shares[victim.gang.id].extra_gpus -= len(victim.slots[0].gpus) or 1
+                shrunk.add(victim.gang.id)
+            share.extra_gpus += found[1][0].mask.bit_count() or 1
         if share.newcomers:
             heapq.heappush(turns, _turn(state, share, now))
     return min(thaws, default=None)

@@ -1,6 +1,7 @@
 """Dry runs and start times: the real policy, run forward on a draft that is thrown away."""
 
 import heapq
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 
@@ -15,10 +16,10 @@ from controlplane.planner import Planner
 from controlplane.policy import queue
 from controlplane.policy.elastic import rescale
 from controlplane.policy.explain import scratch, try_now
-from controlplane.policy.reservation import declared_end_ms
 from controlplane.policy.words import count_of
 from controlplane.reasons import NOT_TRIED, Reason, Wait
 from controlplane.records import Gang, Slot
+from controlplane.rosters import declared_end_ms
 from controlplane.state import State
 
 FORECAST_GANGS = 200  # from the head of the queue
@@ -52,11 +53,13 @@ class DryRun:
     estimate: Estimate
 
 
-def dry_run(state: State, spec: GangSpec, now_ms: int) -> DryRun:
+def dry_run(
+    state: State, spec: GangSpec, now_ms: int, has_time: Callable[[], bool] = lambda: True
+) -> DryRun:
     with scratch(state, now_ms) as draft:
         draft.emit(e.GangArrived(draft.now_ms, _DRY_RUN, replace(spec, managed=True)))
         if wait := try_now(draft, state.gangs[_DRY_RUN]):
-            estimate = estimates(state, spec.team, now_ms).get(_DRY_RUN, TOO_FAR_BACK)
+            estimate = estimates(state, spec.team, now_ms, has_time).get(_DRY_RUN, TOO_FAR_BACK)
             return DryRun((), (), wait, estimate)
         if _DRY_RUN in state.rosters[spec.team].elastic:
             rescale(draft, spec.team)
@@ -77,16 +80,19 @@ def _displaced(state: State, events: list[e.Event], claimant: str) -> tuple[Disp
     return tuple(Displaced(state.gangs[gang_id], lost) for gang_id, lost in pods.items())
 
 
-def estimates(state: State, team: str, now_ms: int) -> dict[str, Estimate]:
+def estimates(
+    state: State, team: str, now_ms: int, has_time: Callable[[], bool] = lambda: True
+) -> dict[str, Estimate]:
     """When the first gangs of a queue get their team's cells, if nothing new arrives.
 
     A job that declares no runtime is taken never to end, so an estimate errs on the late side.
+    The forecast stops once `has_time` says no.
     """
     waiting = [gang.id for gang in islice(queue.in_order(state, team, now_ms), FORECAST_GANGS)]
     if not waiting:
         return {}
     with scratch(state, now_ms) as draft:
-        return _Forecast(draft, team, waiting).run()
+        return _Forecast(draft, team, waiting).run(has_time)
 
 
 class _Forecast:
@@ -106,7 +112,7 @@ class _Forecast:
         self._planner.extend_holds(_NO_HOLD_ENDS)
         self._read = len(draft.events)
 
-    def run(self) -> dict[str, Estimate]:
+    def run(self, has_time: Callable[[], bool]) -> dict[str, Estimate]:
         draft = self._draft
         for uid in [uid for uid, pod in self._state.pods.items() if pod.eviction]:
             observe_pod_gone(draft, uid)
@@ -117,13 +123,15 @@ class _Forecast:
             moments += [wake_ms] if wake_ms is not None and wake_ms < _NO_HOLD_ENDS else []
             if not (self._waiting and moments):
                 return self._found | {each: self._unknown(each) for each in self._waiting}
+            if not has_time():
+                break
             draft.now_ms = max(draft.now_ms, min(moments))
             while self._ends and self._ends[0][0] <= draft.now_ms:
                 end_ms, gang_id = heapq.heappop(self._ends)
                 gang = self._state.gangs.get(gang_id)
                 if gang and is_started(gang) and declared_end_ms(gang, draft.now_ms) == end_ms:
                     end_gang(draft, gang_id)
-        later = Estimate(None, f"more than {_MOST_STEPS} jobs end before it can start")
+        later = Estimate(None, "too many jobs end before it can start")
         return self._found | dict.fromkeys(self._waiting, later)
 
     def _settle(self) -> None:
@@ -163,8 +171,8 @@ class _Forecast:
         gang = state.gangs.get(gang_id)
         if gang is None or gang.run:
             return Estimate(None, "it is running on borrowed cells")
-        running = (state.gangs[each] for _, each in state.rosters[self._team].running)
-        endless = sum(other.spec.max_runtime_seconds is None for other in running)
+        roster = state.rosters[self._team]
+        endless = len(roster.running) - len(roster.ending)
         tried = gang.wait is None or gang.wait.reason not in (*NOT_TRIED, *_STALLED)
         if endless and tried:
             jobs = count_of(endless, "job")

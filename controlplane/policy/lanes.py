@@ -3,13 +3,16 @@
 So a pass over a queue costs as much as it has kinds of request, not requests.
 """
 
+from collections import OrderedDict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from sortedcontainers import SortedList
 
 from controlplane.placement.demand import Demand
+from controlplane.policy.agenda import Need
 from controlplane.policy.start import Refusal
+from controlplane.reasons import Reason
 from controlplane.rosters import QueueKey, queue_key, standing
 from controlplane.state import State
 
@@ -19,9 +22,14 @@ class Lane:
     team: str
     user: str
     keys: SortedList[QueueKey] = field(default_factory=SortedList)
+    head: Demand | None = None  # of its first gang
     refusal: Refusal | None = None  # what its first gang last got
-    refused_when: Hashable = None
-    head: Demand | None = None
+    need: Need = Need.NOTHING_ELSE
+    refused_when: tuple[int, int] | None = None  # the agenda's stamp
+    reason: Reason | None = None
+    untold: OrderedDict[str, None] = field(default_factory=OrderedDict)  # gangs behind the first
+    is_stale: bool = False  # those behind were told a reason that has changed since
+    retell_ms: int = 0
 
 
 class Lanes:
@@ -47,7 +55,7 @@ class Lanes:
             lanes[entry[1]].keys.add(entry[2])
         lane = self.by_team[spec.team][entry[1]]
         if lane.keys[0][2] == gang.id:
-            if lane.head and lane.head.spec is not spec:
+            if lane.head and (lane.head.gang.id != gang.id or lane.head.spec is not spec):
                 lane.refused_when = None
             lane.head = demand
         return lane
@@ -60,6 +68,7 @@ class Lanes:
         lane = self.by_team[team][kind]
         was_first = lane.keys[0] == key
         lane.keys.remove(key)
+        lane.untold.pop(gang_id, None)
         if was_first:
             lane.head = lane.refused_when = None
         if not lane.keys:

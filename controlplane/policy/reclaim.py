@@ -125,12 +125,8 @@ class Reclaim:
             draft.emit(GangPlaced(draft.now_ms, gang_id, slots, hold_until_ms=until))
 
     def _is_habitable(self, gang: Gang, standby: list[Slot]) -> bool:
-        cells = self._state.cells
-        cells.refresh()
-        for slot in standby:
-            machine, host = self._state.machines.get(slot.node), cells.host_of(slot.node, slot.gpus)
-            if not (machine and machine.healthy) or (host and host.lost & host.mask_of(slot.gpus)):
-                return False
+        if any(map(self._state.cells.is_lost, standby)):
+            return False
         places = {(slot.set_name, slot.rank) for slot in standby}
         return places == {(s.name, n) for s in gang.spec.root.all_sets() for n in range(s.minimum)}
 

@@ -1,28 +1,32 @@
 """The head of a queue reserves the cells on which it can start soonest, one gang to a pool."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from controlplane.cells.chain import Cell
 from controlplane.cells.pools import Pool
 from controlplane.draft import Draft
 from controlplane.events import CellsReserved
-from controlplane.levels import Level
+from controlplane.levels import LEVEL_WEIGHTS, Level
 from controlplane.placement.demand import Demand, Source
 from controlplane.placement.fence import Fence, Fences
 from controlplane.placement.find import NoRoom, Placement
 from controlplane.placement.plan import Terms
 from controlplane.policy.quotas import count_kept, reserve_count, still_awaited
+from controlplane.policy.shortlist import first_few, is_large, running_near
 from controlplane.policy.victims import (
     WHOLE,
     YIELDING,
     Victim,
+    by_standing,
     exposed_from_ms,
+    exposed_to,
     make_room,
     owned_slots,
     team_extras,
 )
 from controlplane.records import Gang, Reservation, ReservedCell
+from controlplane.rosters import declared_end_ms
 from controlplane.state import State
 
 _NEVER = 2**63
@@ -77,14 +81,19 @@ class Ahead:
         open_ = [s for s in sources if not any(pool.key in self._fences for pool in _pools(s))]
         if not open_:
             return None
-        leaving = _in_order_of_leaving(state, demand.gang, draft.now_ms)
+        head, now = demand.gang, draft.now_ms
+        running = (state.gangs[each] for _, each in state.rosters[head.spec.team].running)
         if quotas := state.cells.quotas:
+            leaving = _in_order_of_leaving(state, head, running, now)
             pools = (pool for source in open_ for pool in _pools(source))
             counts = (reserve_count(state, quotas, demand, pool, leaving) for pool in pools)
             return next(filter(None, counts), None)
-        found = make_room(draft, demand, leaving, Terms(draft.now_ms), open_, fewest=False)
-        if not isinstance(found, NoRoom):
-            return _reservation(found[1], _is_choosy(demand, open_))
+        few = [_soon_to_leave(state, demand, open_, now)] if is_large(state, head.spec.team) else []
+        for gangs in (*few, running):
+            leaving = _in_order_of_leaving(state, head, gangs, now)
+            found = make_room(draft, demand, leaving, Terms(now), open_, fewest=False)
+            if not isinstance(found, NoRoom):
+                return _reservation(found[1], _is_choosy(demand, open_))
         if len(open_) == len(sources):
             self._hopeless[demand.gang.id] = draft.now_ms + _HOPELESS_FOR_MS
         return None
@@ -107,14 +116,6 @@ def _is_choosy(demand: Demand, sources: list[Source]) -> bool:
     )
 
 
-def declared_end_ms(gang: Gang, now_ms: int) -> int | None:
-    runtime = gang.spec.max_runtime_seconds
-    if runtime is None:
-        return None
-    started = gang.run.started_ms if gang.run else None
-    return (now_ms if started is None else started) + runtime * 1000
-
-
 def _gives_way_ms(state: State, gang: Gang, head: Gang, now_ms: int) -> int | None:
     """When the gang ends, or else can be preempted by the head, as far as is known."""
     end = declared_end_ms(gang, now_ms)
@@ -123,11 +124,25 @@ def _gives_way_ms(state: State, gang: Gang, head: Gang, now_ms: int) -> int | No
     return min(end or _NEVER, max(exposed, now_ms))
 
 
-def _in_order_of_leaving(state: State, head: Gang, now_ms: int) -> list[Victim]:
+def _soon_to_leave(state: State, demand: Demand, sources: list[Source], now_ms: int) -> list[Gang]:
+    head, roster = demand.gang, state.rosters[demand.spec.team]
+    oldest = roster.running.irange(maximum=((LEVEL_WEIGHTS[Level.PRODUCTION],), ""), reverse=True)
+    kinds = (
+        (state.gangs[each] for each in sorted(roster.yielding)),
+        exposed_to(state, head, now_ms) if _preempts(head) else (),
+        (state.gangs[each] for _, each in roster.ending),
+        (state.gangs[each] for _, each in oldest),
+    )
+    promising = (gang for gangs in kinds for gang in first_few(demand, gangs))
+    return running_near(state, demand, sources, promising)
+
+
+def _in_order_of_leaving(
+    state: State, head: Gang, gangs: Iterable[Gang], now_ms: int
+) -> list[Victim]:
     victims = list(team_extras(state, head.spec.team))
     fair_share = state.policy(head.spec.team).fair_share
-    for _, gang_id in state.rosters[head.spec.team].running:
-        gang = state.gangs[gang_id]
+    for gang in sorted(gangs, key=by_standing):
         assert gang.run
         end = _gives_way_ms(state, gang, head, now_ms)
         # Of those with no known end, services come last. Before them come gangs that started

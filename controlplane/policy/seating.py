@@ -1,5 +1,6 @@
 """Gives a placed gang's pods their slots: the one that is waiting, or else a new one."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, count
 
@@ -14,7 +15,7 @@ from controlplane.policy.start import Refusal, find_more, grant
 from controlplane.policy.usher import Usher
 from controlplane.policy.victims import may_have_victims, preemptible
 from controlplane.reasons import Cause, Reason, Wait
-from controlplane.records import Gang, Pod, Slot
+from controlplane.records import Gang, Pod, Slot, SlotKey
 from controlplane.state import State
 
 
@@ -66,22 +67,25 @@ def _seat_in_order(
     state = draft.state
     if not pods:
         return None
-    members = state.members[gang.id]
-    vacant = {s.rank: s for _, s in sorted(members.vacant.items()) if s.set_name == each.name}
+    vacant = state.members[gang.id].vacant  # seating a pod takes its slot out of these
+    keys = deque(sorted(vacant))
     # A pod that comes back under its old name returns to its old place.
-    former = {slot.tenant: rank for rank, slot in vacant.items() if slot.tenant}
+    former = {s.tenant: s.key for s in vacant.values() if s.tenant and s.set_name == each.name}
+
+    def open_slots(among: Iterable[SlotKey]) -> Iterator[Slot]:
+        return (vacant[key] for key in among if key[1] == each.name and key in vacant)
+
     unseated = []
     for pod in sorted(pods, key=lambda pod: pod.info.name not in former):
-        own = vacant.get(former.get(pod.info.name, -1))
-        choices = chain([own] if own else (), vacant.values())
-        if slot := next((slot for slot in choices if usher.seat(slot, pod)), None):
-            del vacant[slot.rank]
-        else:
+        own = [former[pod.info.name]] if pod.info.name in former else []
+        if not any(usher.seat(slot, pod) for slot in open_slots(chain(own, keys))):
             unseated.append(pod)
+        while keys and (keys[0] not in vacant or keys[0][1] != each.name):
+            keys.popleft()
     if not unseated:
         return None
     stranded = (s for s in _ruins(state, gang) if s.pod and s.set_name == each.name)
-    places = [slot.key for slot in (*vacant.values(), *stranded)]
+    places = [slot.key for slot in (*open_slots(keys), *stranded)]
     for pod, key in zip(unseated, places, strict=False):
         slot = state.slots[key]  # it may have moved with an earlier pod's
         seated = not slot.pod and usher.seat(slot, pod)
@@ -98,14 +102,6 @@ def _seat_in_order(
     return None
 
 
-def is_lost(state: State, slot: Slot) -> bool:
-    host = state.cells.host_of(slot.node, slot.gpus)
-    if host is None:
-        info = state.machines[slot.node].info
-        return bool(slot.gpus) or info is None or not info.ready
-    return bool(host.mask_of(slot.gpus) & state.cells.lost_on(host))
-
-
 def _ruins(state: State, gang: Gang) -> list[Slot]:
     """Slots of the minimum on bad hardware, whose pods are gone or may never be seen to go."""
 
@@ -114,7 +110,7 @@ def _ruins(state: State, gang: Gang) -> list[Slot]:
         return not slot.pod or (state.pods[slot.pod].info.terminating and not gang.spec.managed)
 
     slots = (slot for slot in state.members[gang.id].slots.values() if not slot.extra)
-    return sorted((s for s in slots if is_deserted(s) and is_lost(state, s)), key=lambda s: s.key)
+    return sorted(filter(state.cells.is_lost, filter(is_deserted, slots)), key=lambda s: s.key)
 
 
 def move(draft: Draft, gang: Gang, slot: Slot) -> bool:

@@ -10,15 +10,25 @@ from controlplane.levels import Level
 from controlplane.placement.demand import Demand, Source
 from controlplane.placement.fence import Fences
 from controlplane.placement.find import NoRoom, Placement, find_place
+from controlplane.placement.harm import breaks_budget
 from controlplane.placement.in_place import Holds, bare
 from controlplane.placement.plan import Terms
 from controlplane.placement.sparing import spare_borrowers
 from controlplane.policy.limits import over_limit
 from controlplane.policy.quotas import within_quota
 from controlplane.policy.reclaim import Reclaim, Wanted
-from controlplane.policy.reservation import Ahead, declared_end_ms, reserved_until_ms
-from controlplane.policy.victims import Victim, displace, make_room, may_have_victims, preemptible
+from controlplane.policy.reservation import Ahead, reserved_until_ms
+from controlplane.policy.shortlist import first_few, is_large, running_near
+from controlplane.policy.victims import (
+    Victim,
+    displace,
+    exposed_to,
+    make_room,
+    may_have_victims,
+    preemptible,
+)
 from controlplane.records import Gang
+from controlplane.rosters import declared_end_ms, standing
 from controlplane.state import State
 
 
@@ -132,6 +142,10 @@ def _preempt(
     state, now = draft.state, draft.now_ms
     if gang.run or not may_have_victims(state, gang):
         return None
+    if is_large(state, gang.spec.team) and (
+        choice := _preempt_nearby(draft, demand, sources, ahead)
+    ):
+        return choice
     candidates, refusal.retry_ms = preemptible(state, gang, now)
     refusal.preemptible_gpus = _usable_gpus(state, gang, candidates, sources)
     room = make_room(draft, demand, candidates, Terms(now), sources)
@@ -142,6 +156,24 @@ def _preempt(
         refusal.blame(fences)
         room = make_room(draft, demand, candidates, Terms(now, fences=fences), sources)
     return None if isinstance(room, NoRoom) else _Choice(room[1], room[0])
+
+
+def _preempt_nearby(
+    draft: Draft, demand: Demand, sources: list[Source], ahead: Ahead
+) -> _Choice | None:
+    """Only where a look at the whole team could find no victims of a lower rank."""
+    state, now = draft.state, draft.now_ms
+    gang = state.gangs[demand.gang.id]
+    if not (lowest := first_few(demand, exposed_to(state, gang, now))):
+        return None
+    near = running_near(state, demand, sources, lowest)
+    among = (each for each in near if standing(each.spec) <= standing(lowest[-1].spec))
+    candidates = preemptible(state, gang, now, among)[0]
+    terms = Terms(now, fences=_fences(draft, ahead, sources))
+    room = make_room(draft, demand, candidates, terms, sources)
+    if isinstance(room, NoRoom) or any(breaks_budget(state, each.slots) for each in room[0]):
+        return None
+    return _Choice(room[1], room[0])
 
 
 def _usable_gpus(state: State, gang: Gang, victims: list[Victim], sources: list[Source]) -> int:

@@ -7,7 +7,7 @@ from controlplane.effects import is_started, may_bind
 from controlplane.events import GangReleased, GangStarted, SlotReleased, SlotsCleared
 from controlplane.fit.node import node_misfit
 from controlplane.placement.demand import gpus_of
-from controlplane.policy.seating import is_lost, move
+from controlplane.policy.seating import move
 from controlplane.policy.usher import Usher
 from controlplane.policy.words import count_of, listed
 from controlplane.reasons import Cause, Reason, Wait
@@ -41,9 +41,10 @@ def watch_blockers(draft: Draft, gang: Gang) -> Wait | None:
     """Start what can start. Say whom the rest is waiting for."""
     state, now = draft.state, draft.now_ms
     slots = list(state.members[gang.id].slots.values())
-    blocked = sorted((slot for slot in slots if slot.blockers), key=lambda slot: slot.key)
+    blocked = [slot for slot in slots if slot.blockers]
     if not blocked and is_started(gang):
         return None
+    blocked.sort(key=lambda slot: slot.key)
     pods, usher = _in_the_way(state, blocked), Usher(draft, gang.id)
     if is_started(gang):
         clear = [slot for slot in blocked if not _in_the_way(state, [slot])]
@@ -55,7 +56,7 @@ def watch_blockers(draft: Draft, gang: Gang) -> Wait | None:
                 _release(draft, slot, Cause.CONFLICT)
     elif any(map(_is_stuck, pods)):
         _set_back(draft, gang)
-    elif any(is_lost(state, slot) for slot in slots):
+    elif any(map(state.cells.is_lost, slots)):
         draft.emit(GangReleased(now, gang.id, Cause.NODE_LOST))
     elif _lacks_a_pod(state, gang) or not (pods or all(map(usher.still_fits, slots))):
         draft.emit(GangReleased(now, gang.id, Cause.CONFLICT))
@@ -82,7 +83,9 @@ def drop_misfits(draft: Draft, gang: Gang) -> None:
     state = draft.state
     seated = state.members[gang.id].seated
     unbound = [slot for uid, slot in seated.items() if not state.pods[uid].info.node]
-    misfits = sorted((slot for slot in unbound if _is_outgrown(state, slot)), key=lambda s: s.key)
+    if not (misfits := [slot for slot in unbound if _is_outgrown(state, slot)]):
+        return
+    misfits.sort(key=lambda slot: slot.key)
     if gang.spec.managed:  # its pods would be made anew, and could meet the same fate for ever
         misfits = [slot for slot in misfits if not move(draft, gang, slot)]
     if misfits and len(unbound) == len(seated):
@@ -110,6 +113,8 @@ def trim(draft: Draft, gang: Gang) -> None:
         for slot in sorted(surplus, key=lambda slot: slot.key):
             _release(draft, slot, Cause.SHRUNK)
         return
+    if not any(s.extra or s.rank >= maximum.get(s.set_name, 0) for s in members.slots.values()):
+        return
     held = Counter(slot.set_name for slot in members.slots.values())
     for _, slot in sorted(members.vacant.items(), reverse=True):
         if slot.extra or held[slot.set_name] > maximum.get(slot.set_name, 0):
@@ -120,29 +125,30 @@ def trim(draft: Draft, gang: Gang) -> None:
 def expire_holds(draft: Draft, gang: Gang, holds_from_ms: int) -> int | None:
     """End what has been held too long. Give the time at which to look again."""
     state, now, settings = draft.state, draft.now_ms, draft.state.config.settings
-    unused = [slot for slot in state.members[gang.id].slots.values() if not slot.used]
-    if not (unused and is_started(gang)):
+    members = state.members[gang.id]
+    if not is_started(gang):
         return None
-    unused.sort(key=lambda slot: slot.key)
     deadlines = []
-    unbound = [slot for slot in unused if slot.pod and not slot.blockers]
+    unbound = [slot for slot in members.seated.values() if not (slot.used or slot.blockers)]
     if unbound and may_bind(state, gang, unbound[0]):
         since = max(holds_from_ms, *(slot.since_ms for slot in unbound))
         if now < (deadline := since + settings.hold_seconds * 1000):
             deadlines.append(deadline)
         elif all(slot.extra for slot in unbound):
-            for slot in unbound:
+            for slot in sorted(unbound, key=lambda slot: slot.key):
                 _release(draft, slot, Cause.HOLD_EXPIRED)
         else:
             _set_back(draft, gang)
             return None
+    if gang.spec.managed or not members.vacant:
+        return min(deadlines, default=None)
     staged = {each.name for each in gang.spec.root.all_sets() if each.staged}
-    for slot in unused if staged and not gang.spec.managed else ():
-        if slot.set_name in staged and not slot.pod:
-            if now < (deadline := slot.since_ms + settings.late_member_seconds * 1000):
-                deadlines.append(deadline)
-            else:
-                _release(draft, slot, Cause.NEVER_CAME)
+    awaited = [s for s in members.vacant.values() if s.set_name in staged] if staged else []
+    for slot in sorted((slot for slot in awaited if not slot.used), key=lambda slot: slot.key):
+        if now < (deadline := slot.since_ms + settings.late_member_seconds * 1000):
+            deadlines.append(deadline)
+        else:
+            _release(draft, slot, Cause.NEVER_CAME)
     return min(deadlines, default=None)
 
 

@@ -5,7 +5,7 @@ from controlplane.draft import Draft
 from controlplane.events import SlotFilled
 from controlplane.fit.member import Member
 from controlplane.fit.node import node_misfit, room_misfit
-from controlplane.fit.peers import Peers
+from controlplane.fit.peers import Peers, minds_peers
 from controlplane.placement.demand import gpus_of, member_for, member_in
 from controlplane.records import Pod, Slot
 from controlplane.state import State
@@ -41,7 +41,8 @@ class Usher:
         machine = state.machines[slot.node]
         if not (_has_its_gpus(state, slot, member) and _has_room(machine, slot, member)):
             return False
-        if not Peers(state).concerns(member):
+        has_rules = minds_peers(member.shape) or state.machines.anti_affinity
+        if not (has_rules and Peers(state).concerns(member)):
             return True
         peers, present = self._tallied(), member_in(state, slot)
         peers.remove(present, machine)
@@ -64,11 +65,10 @@ def _has_its_gpus(state: State, slot: Slot, member: Member) -> bool:
     shape, host = member.shape, state.cells.host_of(slot.node, slot.gpus)
     if host is None:
         return not (shape.cells or slot.gpus)
-    mask = host.mask_of(slot.gpus)
     pinned = state.gangs[slot.gang].spec.pinned_cell
     right_type = bool(pinned) or not shape.cell_type or shape.cell_type in host.chain.tiers
-    right_size = gpus_of(shape, host.chain) == len(slot.gpus) == mask.bit_count()
-    return right_type and right_size and not mask & state.cells.lost_on(host)
+    right_size = gpus_of(shape, host.chain) == len(slot.gpus) == host.mask_of(slot.gpus).bit_count()
+    return right_type and right_size and not state.cells.is_lost(slot)
 
 
 def _has_room(machine: Machine, slot: Slot, member: Member) -> bool:

@@ -19,7 +19,7 @@ from controlplane.placement.plan import Terms
 from controlplane.placement.sparing import spare_borrowers
 from controlplane.reasons import Cause
 from controlplane.records import Gang, Slot
-from controlplane.rosters import queue_key, standing
+from controlplane.rosters import Standing, queue_key, standing
 from controlplane.state import State
 
 Rank = tuple[int, ...]
@@ -84,8 +84,29 @@ def exposed_from_ms(state: State, gang: Gang, claimant: Gang) -> int | None:
     return max(run.protected_until_ms, run.started_ms + min_runtime_ms)
 
 
-def preemptible(state: State, claimant: Gang, now_ms: int) -> tuple[list[Victim], int | None]:
-    """Whom the claimant may displace now, and when the first of the others loses protection."""
+def by_standing(gang: Gang) -> tuple[Standing, str]:
+    return (standing(gang.spec), gang.id)
+
+
+def _outranked_by(state: State, claimant: Gang) -> Iterator[Gang]:
+    lower = state.rosters[claimant.spec.team].running.irange(maximum=(standing(claimant.spec), ""))
+    return (state.gangs[gang_id] for _, gang_id in lower)
+
+
+def exposed_to(state: State, claimant: Gang, now_ms: int) -> Iterator[Gang]:
+    """Those that it may preempt now: the lowest standing first, and then the newest."""
+    for gang in _outranked_by(state, claimant):
+        if (from_ms := exposed_from_ms(state, gang, claimant)) is not None and from_ms <= now_ms:
+            yield gang
+
+
+def preemptible(
+    state: State, claimant: Gang, now_ms: int, among: Iterable[Gang] | None = None
+) -> tuple[list[Victim], int | None]:
+    """Whom the claimant may displace now, and when the first of the others loses protection.
+
+    `among` narrows the choice of gangs of a lower standing.
+    """
     team = claimant.spec.team
     roster = state.rosters[team]
     victims = [each for each in team_extras(state, team) if each.gang.id != claimant.id]
@@ -96,16 +117,15 @@ def preemptible(state: State, claimant: Gang, now_ms: int) -> tuple[list[Victim]
             victims.append(Victim(gang, owned_slots(state, gang), (YIELDING,), cost))
     listed = {victim.gang.id for victim in victims if not victim.is_extra}
     expiry = None
-    for lower, gang_id in roster.running.irange(maximum=(standing(claimant.spec), "")):
-        gang = state.gangs[gang_id]
+    for gang in sorted(_outranked_by(state, claimant) if among is None else among, key=by_standing):
         safe_until = exposed_from_ms(state, gang, claimant)
-        if safe_until is None or gang_id in listed:
+        if safe_until is None or gang.id in listed:
             continue
         if safe_until > now_ms:
             expiry = min(expiry or safe_until, safe_until)
             continue
         slots = owned_slots(state, gang)
-        rank: Rank = (WHOLE, *lower, breaks_budget(state, slots))
+        rank: Rank = (WHOLE, *standing(gang.spec), breaks_budget(state, slots))
         if is_stopping(state, gang):
             rank = (YIELDING,)
         victims.append(Victim(gang, slots, rank, work_lost(state, gang, now_ms)))

@@ -5,6 +5,7 @@ import pytest
 from controlplane import events as e
 from controlplane import planner
 from controlplane.draft import Draft
+from controlplane.policy import dispatch
 from controlplane.shapes import NodeRule, NodeTerm, PodShape, Requirement
 from tests.controlplane.clusters import cluster
 from tests.controlplane.driver import Driver, decisions, spec_of
@@ -12,7 +13,7 @@ from tests.controlplane.driver import Driver, decisions, spec_of
 
 @pytest.fixture
 def attempts(monkeypatch):
-    tried, start = [], planner.start_in_own_cells
+    tried, start = [], dispatch.start_in_own_cells
 
     def counted(draft, demand, ahead):
         tried.append(demand.spec.name)
@@ -20,7 +21,7 @@ def attempts(monkeypatch):
             raise RuntimeError("a bug")
         return start(draft, demand, ahead)
 
-    monkeypatch.setattr(planner, "start_in_own_cells", counted)
+    monkeypatch.setattr(dispatch, "start_in_own_cells", counted)
     return tried
 
 
