@@ -13,8 +13,8 @@ from typing import Any, cast
 import click
 from prometheus_client import CollectorRegistry, generate_latest
 
-from benchmarks.core import TEAMS, Input, Leader
 from benchmarks.harness import format_spread, machine, markdown_table, repeat_option, spread
+from benchmarks.leader import TEAMS, Input, Leader
 from controlplane import events as e
 from controlplane.fold import fold
 from controlplane.gangs import GangSpec, Group, PodSet
