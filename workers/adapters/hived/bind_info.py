@@ -8,7 +8,7 @@ from functools import lru_cache
 from controlplane.gangs import MAX_GANG_PODS, Group, Seat
 from controlplane.scalars import as_bool
 from workers.adapters.hived.fields import MAX_GPU_INDEX, AnnotationError, Section
-from workers.adapters.hived.spec import PREFIX, ROOT_SET, child_set_name, sized_set_name
+from workers.adapters.hived.spec import PREFIX, ROOT_SET, SPEC, child_set_name, sized_set_name
 
 ISOLATION = PREFIX + "pod-leaf-cell-isolation"
 OLD_ISOLATION = PREFIX + "pod-gpu-isolation"
@@ -86,13 +86,17 @@ def _scalar(text: str) -> str:
 
 def share_gang_part(annotations: dict[str, str]) -> None:
     """Keeps one copy of the text that a gang's pods repeat, or memory would grow as its square."""
+    for key in (SPEC, ISOLATION):
+        if key in annotations:  # taking it out first shares the key too
+            annotations[key] = _first_copy(annotations.pop(key))
     text = annotations.get(BIND_INFO)
     if text and (start := _GANG_PART_START.search(text)):
+        del annotations[BIND_INFO]
         annotations[BIND_INFO] = text[: start.start()]
         annotations[_GANG_PART] = _first_copy(text[start.start() :])
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=512)
 def _first_copy(text: str) -> str:
     return text
 
