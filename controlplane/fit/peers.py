@@ -57,7 +57,13 @@ class Peers:
                 return _misfit("no match for the pod's topology spread over {}", skew.key)
         if shape.affinity and (key := self._companions_of(shape).missing_key(member, node)):
             return _misfit("no match for the pod's affinity in its {}", key)
-        for term in shape.anti_affinity:
+        return self.repulsion(member, machine)
+
+    def repulsion(self, member: Member, machine: Machine) -> Misfit | None:
+        """Anti-affinity alone, which planning more members can never cure."""
+        assert machine.info
+        node = machine.info.labels
+        for term in member.shape.anti_affinity:
             if self._rivals_of(term).occupy(node):
                 return _misfit("ruled out by the pod's anti-affinity over {}", term.topology_key)
         if key := self._repelled_over(member, node):

@@ -133,7 +133,10 @@ class Search:
             return
         gpus, seen = self._gpus_in(ask), set()
         for machine, unit, free in self._places(lead, outer):
-            if misfit := node_misfit(lead.shape, machine):
+            misfit = node_misfit(lead.shape, machine)
+            if self._peers and not misfit:  # or its siblings' domains would use up the steps
+                misfit = self._peers.repulsion(lead.members[0], machine)
+            if misfit:
                 self.plan.misfits[machine.name] = misfit
                 continue
             for scope in outer.narrowed(ask, machine, unit.host if unit else None, free):

@@ -1,8 +1,8 @@
 """Gives a placed gang's pods their slots: the one that is waiting, or else a new one."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, count
+from itertools import chain, count, islice
 
 from controlplane.draft import Draft
 from controlplane.events import PodDismissed, SlotReleased
@@ -23,7 +23,7 @@ def seat_pods(draft: Draft, gang: Gang) -> Wait | None:
     """Says why some member of the minimum is left without a slot, or some pod without one."""
     state = draft.state
     if not (gang.spec.managed or state.members[gang.id].pending):
-        return None
+        return _keep_late_places(draft, gang)
     pending = pending_by_set(state, gang)
     wait, usher = None, Usher(draft, gang.id)
     for each in gang.spec.root.all_sets():
@@ -35,7 +35,28 @@ def seat_pods(draft: Draft, gang: Gang) -> Wait | None:
         dismiss(draft, strangers)
     elif strangers:
         wait = wait or Wait(Reason.NO_SLOT, f"gang {gang.spec.name} has no member of this shape")
-    return wait
+    return wait or (None if gang.spec.managed else _keep_late_places(draft, gang))
+
+
+def _keep_late_places(draft: Draft, gang: Gang) -> Wait | None:
+    """An adopted gang brings no places for its staged members, so they are found anew."""
+    state, run = draft.state, gang.run
+    assert run
+    sets = gang.spec.root.all_sets()
+    short = [each for each in sets if each.staged and run.floor.get(each.name, 0) < each.minimum]
+    # No place is given up as overdue before this, so none that was is taken again.
+    overdue_ms = run.placed_ms + state.config.settings.late_member_seconds * 1000
+    if not short or draft.now_ms >= overdue_ms:
+        return None
+    members = state.members[gang.id]
+    if all(state.pods[uid].info.terminating for uid in members.seated):
+        return None
+    held = Counter(slot.set_name for slot in members.slots.values())
+    missing: list[Member] = []
+    for each in short:
+        ranks = free_ranks(state, gang, each, range(each.minimum))
+        missing += declared(gang.spec, each, islice(ranks, max(0, each.minimum - held[each.name])))
+    return _claim(draft, gang, missing) if missing else None
 
 
 def dismiss(draft: Draft, pods: list[Pod]) -> None:

@@ -146,3 +146,27 @@ def test_an_index_that_fails_for_good_lets_the_others_start(scheduled):
     assert scheduled.bound() == []
     scheduled.put(job, failedIndexes="2")
     assert scheduled.bound() == ["j-0", "j-1"]
+
+
+def test_an_empty_database_finds_the_launchers_place_anew_until_it_is_overdue():
+    scheduled = Scheduled(cluster({"default": 2}, lateMemberSeconds=60))
+    parent = scheduled.put(op.mpi_job("m", 1, template(8), template(8)))
+    running = {"nodeName": "r0-n0", "annotations": {ISOLATION: "0,1,2,3,4,5,6,7"}}
+    scheduled.put_all(op.mpi_workers(parent, **running))
+    scheduled.put(pod("rival", 1))
+    assert scheduled.bound() == ["m-worker-0"]
+    scheduled.core.wait(60)
+    assert [slot.set_name for slot in scheduled.core.slots("default/m")] == ["worker"]
+    assert scheduled.core.runs("default/rival")
+
+
+def test_a_hundred_subgroups_each_get_a_node_to_themselves():
+    scheduled = Scheduled(cluster({"default": 100}, racks=50))
+    scheduled.core.checked = False
+    for name in scheduled.core.nodes:
+        scheduled.core.set_node(name, labels={"host": name})
+    options = {"policy": "LeaderReady", "subgroup_exclusive_topology": "host"}
+    parent = op.lws("l", 200, template(1), subgroups=(2, "LeaderWorker"), **options)
+    scheduled.put(op.lws_leader(scheduled.put(parent)))
+    assert scheduled.bound() == ["l-0"]
+    assert len(scheduled.core.where("default/l-0")) == 100
