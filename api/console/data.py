@@ -41,6 +41,7 @@ class GangsQuery(StateQuery):
     search: str = Field("", max_length=256, description="Without it, only placed gangs are listed.")
     team: str = ""
     node: str = ""
+    sidelined: bool = Field(False, description="List those that neither run nor stand in a queue.")
 
 
 class GangQuery(StateQuery):
@@ -79,16 +80,19 @@ async def list_gangs(request: web.Request) -> web.Response:
     state, pace = await state_for(request), past.pace_for(request)
     gangs = gangs_on(state, query.node) if query.node else list(state.gangs.values())
     words = query.search.lower().split()
+
+    def is_wanted(gang: Gang) -> bool:
+        if query.team not in ("", gang.spec.team):
+            return False
+        if query.sidelined:
+            return not gang.run and not (gang.queued and gang.spec.team in state.config.teams)
+        return matches(gang, words) if words else bool(gang.run or query.node)
+
     newest: list[Gang] = []
     total = 0
     with past.admitted():
         for start in range(0, len(gangs), STEP_GANGS):
-            found = [
-                gang
-                for gang in gangs[start : start + STEP_GANGS]
-                if query.team in ("", gang.spec.team)
-                and (matches(gang, words) if words else gang.run or query.node)
-            ]
+            found = list(filter(is_wanted, gangs[start : start + STEP_GANGS]))
             allowed = await auth.readable(request, (gang.spec.namespace for gang in found))
             found = [gang for gang in found if gang.spec.namespace in allowed]
             newest = heapq.nlargest(LISTED_GANGS, newest + found, key=lambda gang: gang.order)

@@ -37,6 +37,7 @@ def gang_state(state: State, gang: Gang) -> str:
 def gang_row(state: State, gang: Gang) -> dict[str, object]:
     spec, job, run = gang.spec, state.jobs.get(gang.id), gang.run
     started_ms = run.started_ms if run else None
+    word = gang_state(state, gang)
     return {
         "id": gang.id,
         "name": job.spec.name if job else spec.name,
@@ -48,7 +49,7 @@ def gang_row(state: State, gang: Gang) -> dict[str, object]:
         "level": spec.level,
         "priority": spec.priority,
         "opportunistic": spec.opportunistic,
-        "state": gang_state(state, gang),
+        "state": "incomplete" if word == "queued" and not gang.queued else word,
         "borrowed": bool(run and run.borrowed),
         "gpusHeld": state.members[gang.id].gpus,
         "createdAt": rfc3339(gang.arrived_ms),

@@ -52,6 +52,7 @@ function showTrouble(error) {
 
 function showPlace() {
   byId("home").href = linkTo("overview");
+  byId("new-job").href = linkTo("submit", ["team", "submit"].includes(place.view) ? place.subject : "", "");
   document.querySelector("main").dataset.view = place.view;
   if (document.activeElement !== byId("search")) {
     byId("search").value = place.view === "search" ? place.subject : "";

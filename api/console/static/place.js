@@ -1,10 +1,10 @@
 // What is on show, kept in the address so that any view is a link.
 
-const VIEWS = ["gang", "team", "node", "search", "submit"];
+const VIEWS = ["gang", "team", "node", "search"]; // these need a subject
 
 export function currentPlace() {
   const fields = new URLSearchParams(location.hash.slice(1));
-  const view = VIEWS.find((name) => fields.has(name)) ?? "overview";
+  const view = VIEWS.find((name) => fields.get(name)) ?? (fields.has("submit") ? "submit" : "overview");
   return { view, subject: fields.get(view) ?? "", at: fields.get("at") ?? "" };
 }
 

@@ -106,6 +106,11 @@ async def test_bad_nodes_show_now_and_in_the_past(serve, kube, page):
     await page.keyboard.press("d")
     await painted(page, DARK_CARD)
 
+    await page.goto(f"{replica.url}/#node=")
+    await card(page, "b").click()
+    await page.get_by_role("link", name="New job").click()
+    await expect(page.locator("[name=virtualCluster]")).to_have_value("b")
+
     await page.goto(f"{replica.url}/#at=yesterdayish")
     await expect(page.locator("#trouble")).to_contain_text("is not a time")
 
@@ -164,8 +169,17 @@ async def test_a_job_from_form_to_cancel_with_markup_for_text(serve, kube, page)
     await button(page, "Cancel job").click()
     await button(page, "Yes, cancel it").click()
     await jobs.shows(bert["id"], state="cancelled")
-    await page.get_by_label("Search").fill("bert")
-    await expect(region(page, "Finished")).to_contain_text("cancelled")
+    for text in ("bert", bert["id"]):
+        await page.get_by_label("Search").fill(text)
+        await expect(details(page)).to_contain_text(f"Results for “{text}”")
+        await expect(region(page, "Finished")).to_contain_text("cancelled")
+
+    await jobs.submit(job("paused", suspend=True))
+    await kube.create(hived_pod("lost-0", "typo", 1, gang="lost"))
+    await page.get_by_role("link", name="Overview").click()
+    await expect(region(page, "Not in a queue").locator("b")).to_have_text(["lost", "paused"])
+    await card(page, "a").click()
+    await expect(region(page, "Not in a queue").locator("b")).to_have_text(["paused"])
 
 
 async def test_updates_resume_after_a_failover(serve, kube, page, proxy):

@@ -8,7 +8,9 @@ import { jobActions } from "./job-actions.js";
 import { dot, facts, joined, note, placeList, section, stateBadge } from "./parts.js";
 
 const LISTED_ENTRIES = 200;
-const TONES = { running: "good", succeeded: "good", failed: "bad", queued: "warn", preempting: "warn" };
+const TONES = {
+  running: "good", succeeded: "good", failed: "bad", queued: "warn", incomplete: "warn", preempting: "warn",
+};
 
 /** A gang that has ended has only its story, and a pruned one may have only its job. */
 export async function load({ subject, at }, signal) {

@@ -6,7 +6,7 @@ import { LEVELS, MAX_PRIORITY } from "./job-actions.js";
 const ROLE = "roles[0]";
 
 /** A field is named by its path in the request, so that the server's errors find it. */
-export function jobFields({ teams, hardware }, errors) {
+export function jobFields({ teams, hardware }, chosenTeam, errors) {
   const distinct = (values) => [...new Set(values)];
   const skus = distinct(hardware.chains.map((chain) => chain.sku));
   const cellTypes = distinct(hardware.chains.flatMap((chain) => chain.cellTypes));
@@ -30,7 +30,7 @@ export function jobFields({ teams, hardware }, errors) {
   return [
     text("half", "Name", "name", { required: true, "data-first": true }),
     text("half", "Namespace", "namespace", { required: true, value: "default" }),
-    choice("half", "Virtual cluster", "virtualCluster", teams.map((team) => team.name)),
+    choice("half", "Virtual cluster", "virtualCluster", teams.map((team) => team.name), chosenTeam),
     choice("half", "Level", "level", LEVELS, "normal"),
     whole("Pods", `${ROLE}.replicas`, { required: true, min: 1, value: 1 }),
     whole("GPUs per pod", `${ROLE}.gpus`, { required: true, min: 0, value: 1 }),

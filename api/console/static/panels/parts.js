@@ -57,6 +57,11 @@ export function gangList(title, { items, total }, cluster, whenEmpty) {
   );
 }
 
+/** What neither runs nor stands in a queue would otherwise show nowhere. */
+export function sidelinedList(gangs, cluster) {
+  return gangs.total > 0 && gangList("Not in a queue", gangs, cluster);
+}
+
 export function finishedList(title, { items }, cluster) {
   const rows = items.map((job) => gangRow(job, cluster));
   return rows.length > 0 && section(title, null, h("div", null, rows));
@@ -102,7 +107,8 @@ export function shareOf(team, cluster) {
 function room({ largest: [pods, gpus], waiting }) {
   if (!pods) return "No room for another job now";
   const when = waiting ? "ahead of the queue" : "now";
-  return `Largest job that could start ${when}: ${number(pods)} × ${count(gpus, "GPU")}`;
+  const size = `${number(pods)} × ${count(gpus, "GPU")}`;
+  return `Largest job that could start ${when}: ${size.replaceAll(" ", "\u00a0")}`;
 }
 
 export function teamCard(team, cluster) {

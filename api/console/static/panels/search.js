@@ -1,6 +1,6 @@
 // Teams, nodes and jobs whose names hold all the words typed.
 
-import { get } from "../api.js";
+import { absent, get } from "../api.js";
 import { h } from "../dom.js";
 import { linkTo } from "../place.js";
 import {
@@ -14,11 +14,12 @@ const JOB_NAME = /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/;
 
 export async function load({ subject, at }, signal) {
   const name = subject.toLowerCase();
-  const [gangs, finished] = await Promise.all([
+  const [gangs, named, byId] = await Promise.all([
     get("console/gangs", { at, search: subject }, signal),
     JOB_NAME.test(name) ? get("jobs", { at, name, state: FINISHED, limit: 20 }, signal) : { items: [] },
+    JOB_NAME.test(name) ? get(`jobs/${name}`, { at }, signal).catch(absent) : null,
   ]);
-  return { gangs, finished };
+  return { gangs, finished: byId?.finishedAt ? { items: [byId] } : named };
 }
 
 export function light(_, { cluster, subject }) {

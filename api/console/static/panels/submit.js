@@ -13,7 +13,7 @@ export function light(_, { notes: { dryRun, team } }) {
   return dryRun ? { places: placesOf(dryRun), preview: { use: "reserved", team } } : {};
 }
 
-export function draw(_, { cluster, at, notes, redraw }) {
+export function draw(_, { cluster, subject, at, notes, redraw }) {
   function remember(news) {
     Object.assign(notes, news);
     redraw();
@@ -45,7 +45,7 @@ export function draw(_, { cluster, at, notes, redraw }) {
   return [
     h("h1", null, "New job"),
     h("form", { class: "fields", onsubmit: submit, oninput: () => remember({ key: null, dryRun: null }) },
-      jobFields(cluster, notes.failure?.errors ?? []),
+      jobFields(cluster, subject, notes.failure?.errors ?? []),
       h("button", { class: "half", value: "dry", disabled: Boolean(at) }, "Dry run"),
       h("button", { class: "half primary", disabled: Boolean(at) }, "Submit"),
     ),

@@ -5,24 +5,25 @@ import { h } from "../dom.js";
 import { linkTo } from "../place.js";
 import { count, duration, estimate, sentence } from "../words.js";
 import {
-  FINISHED, badge, dot, finishedList, gangList, joined, more, note, section, shareOf,
+  FINISHED, badge, dot, finishedList, gangList, joined, more, note, section, shareOf, sidelinedList,
 } from "./parts.js";
 
 const LISTED_QUEUED = 100;
 const LISTED_FINISHED = 10;
 
 export async function load({ subject, at }, signal) {
-  const [queue, running, finished] = await Promise.all([
+  const [queue, sidelined, running, finished] = await Promise.all([
     get(`queues/${encodeURIComponent(subject)}`, { at, limit: LISTED_QUEUED }, signal),
+    get("console/gangs", { at, team: subject, sidelined: true }, signal),
     get("console/gangs", { at, team: subject }, signal),
     get("jobs", { at, virtualCluster: subject, state: FINISHED, limit: LISTED_FINISHED }, signal),
   ]);
-  return { queue, running, finished };
+  return { queue, sidelined, running, finished };
 }
 
 export const light = (_, { subject }) => ({ team: subject });
 
-export function draw({ queue, running, finished }, { cluster, subject }) {
+export function draw({ queue, sidelined, running, finished }, { cluster, subject }) {
   const team = cluster.teams.find(({ name }) => name === subject);
   return [
     h("div", { class: "title" }, dot(cluster, subject), h("h1", null, subject)),
@@ -32,6 +33,7 @@ export function draw({ queue, running, finished }, { cluster, subject }) {
       queue.waiting === 0 && note("Nothing waits."),
       more(queue.waiting, queue.items.length, "Search finds any of them."),
     ),
+    sidelinedList(sidelined, cluster),
     gangList("Running", running, cluster, "Nothing that you may read is running."),
     finishedList("Finished", finished, cluster),
   ];
