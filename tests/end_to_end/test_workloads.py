@@ -533,10 +533,14 @@ async def test_operators_kinds_with_their_real_crds(
         before = await running_gangs(cellwright, replica)
         assert len(before["subgroups-without-the-leader/lws-0"]) >= 4
         await replica.restart(new_database())
-        after = await running_gangs(cellwright, replica)
         del before[suspended := "a-suspended-mpi-job-frees-it/mpi"]
-        assert {f"{suspended}-worker-{index}" for index in range(2)} == after.keys() - before.keys()
-        assert before.items() <= after.items()
+
+        async def all_is_as_before():  # once the places found anew for late members have expired
+            after = await running_gangs(cellwright, replica)
+            assert {f"{suspended}-worker-{n}" for n in range(2)} == after.keys() - before.keys()
+            return before.items() <= after.items()
+
+        await eventually(all_is_as_before)
     finally:
         controllers.stop()
 
