@@ -5,6 +5,7 @@ command's body, so that `--help` answers at once.
 """
 
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -111,4 +112,6 @@ def cli(debug: bool) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the locale lacks
     cli.main(sys.argv[1:] if arguments is None else arguments, prog_name="cellwright")

@@ -32,6 +32,7 @@ class Job(NamedTuple):
     sku: str = ""
     pods: int | None = None
     max_gpus: int | None = None
+    max_pods: int | None = None
     max_runtime_seconds: int | None = None
     logged: GangSpec | None = None  # from an event log, which knows the gang's whole shape
 
@@ -89,7 +90,7 @@ class GangMaker:
     def spec(self, job: Job) -> GangSpec:
         if job.logged:
             return job.logged
-        key = (job.team, job.gpus, job.sku, job.pods, job.max_gpus, job.opportunistic)
+        key = (job.team, job.gpus, job.sku, job.pods, job.max_gpus, job.max_pods, job.opportunistic)
         if key not in self._roots:
             self._roots[key] = self._root(job)
         return GangSpec(
@@ -113,7 +114,9 @@ class GangMaker:
             node_size = self._node_size(job)
             nodes, rest = divmod(job.gpus, node_size)
             pods = Counter({node_size: nodes, rest: 1 if rest else 0})
-        spare_gpus, sets = max(0, min(job.max_gpus or 0, self._all_gpus) - job.gpus), []
+        more_pods = (job.max_pods or 0) - pods.total()
+        max_gpus = job.max_gpus or job.gpus + more_pods * max(+pods)
+        spare_gpus, sets = max(0, min(max_gpus, self._all_gpus) - job.gpus), []
         for size, count in sorted((+pods).items(), reverse=True):
             more, spare_gpus = divmod(spare_gpus, size)
             sets.append(PodSet(f"{size}-gpus", count, count + more, PodShape(size, job.sku)))

@@ -98,7 +98,7 @@ def _refusal(message: str) -> ConfigError:
 def _is_manifest(document: Any) -> bool:
     return (
         isinstance(document, dict)
-        and "kind" in document
+        and ("kind" in document or "apiVersion" in document)
         and not any(key.lower() in _KEYS.by_spelling for key in document)
     )
 
@@ -106,7 +106,7 @@ def _is_manifest(document: Any) -> bool:
 def _embedded_configs(manifest: dict[str, Any]) -> list[tuple[str, str]]:
     if isinstance(items := manifest.get("items"), list):
         return [found for item in items if isinstance(item, dict) for found in _in_config_map(item)]
-    return _in_config_map(manifest) if manifest["kind"] == "ConfigMap" else []
+    return _in_config_map(manifest) if manifest.get("kind") == "ConfigMap" else []
 
 
 def _in_config_map(manifest: dict[str, Any]) -> list[tuple[str, str]]:

@@ -37,6 +37,12 @@ def test_version(cellwright):
     assert cellwright("--version").stdout == f"cellwright {version('cellwright')}\n"
 
 
+def test_a_name_that_the_locale_lacks_is_escaped(cellwright):
+    config = 'virtualClusters: {"\\u7814": {}}'
+    done = cellwright("check-config", "-", input=config, env={"PYTHONIOENCODING": "latin-1"})
+    assert "\\u7814" in done.stdout, done.stderr
+
+
 def test_help_needs_no_heavy_import():
     script = """
 import sys

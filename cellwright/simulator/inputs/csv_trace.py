@@ -83,18 +83,17 @@ class _Reader:
         return field(row, column, partial(self._spelling.whole, least=least, most=most))
 
     def _sized(self, job: Job, row: dict[str, str]) -> Job:
-        pods = max_gpus = limit = None
+        pods = max_gpus = max_pods = limit = None
         if "pods" in row:
             pods = self._whole(row, "pods", 1, min(job.gpus, MAX_GANG_PODS))
         if "max_gpus" in row:
             max_gpus = self._whole(row, "max_gpus", job.gpus, MAX_GPUS)
         elif "max_pods" in row:
-            pods = pods or 1
-            max_gpus = job.gpus * self._whole(row, "max_pods", pods, MAX_GANG_PODS) // pods
+            max_pods = self._whole(row, "max_pods", pods or 1, MAX_GANG_PODS)
         if "max_runtime" in row:
             limit = -(-field(row, "max_runtime", self._spelling.length_ms) // 1000) or None
-        sku = row.get("sku", "")
-        return job._replace(sku=sku, pods=pods, max_gpus=max_gpus, max_runtime_seconds=limit)
+        job = job._replace(pods=pods, max_gpus=max_gpus, max_pods=max_pods)
+        return job._replace(sku=row.get("sku", ""), max_runtime_seconds=limit)
 
     def _ranked(self, job: Job, row: dict[str, str]) -> Job:
         priority = self._whole(row, "priority", -1, MAX_PRIORITY) if "priority" in row else 0

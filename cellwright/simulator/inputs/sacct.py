@@ -25,11 +25,12 @@ COLUMNS = Columns(
         "TimelimitRaw": "timelimitraw",
     },
     required=("JobID", "Account", "Submit", "AllocTRES"),
-    quoted=False,
+    raw_bars=True,
 )
 
 _GPUS = re.compile(r"(?:^|,)(?:gres[/:])?gpu(?::([^=,:]+))?[=:](\d{1,9})(?=$|[,(])")
 _NODES = re.compile(r"(?:^|,)node=(\d{1,9})")
+_EARLIEST_MS = 1_000_000_000  # twelve days into 1970
 _NO_TIME = ("", "unknown", "none")
 _NO_LIMIT = ("", "unlimited", "partition_limit", "invalid")
 
@@ -46,12 +47,16 @@ class _Reader:
     def __init__(self, spelling: Spelling) -> None:
         self._spelling = spelling
         self._ids: Counter[str] = Counter()
+        self._latest_id = ""
         self.noted: Counter[str] = Counter()
 
     def job(self, _: int, row: dict[str, str]) -> Job | None:
         job_id, state = field(row, "JobID", str), row.get("State", "").upper()
-        if "." in job_id:  # a step of a job
+        if "." in job_id:  # a step, which follows its job
+            if job_id.partition(".")[0] != self._latest_id:
+                self.noted["Left out, being a step of no job above it"] += 1
             return None
+        self._latest_id = job_id
         for column in ("JobID", "Account", "AllocTRES"):
             if row[column].endswith("+"):
                 raise ValueError(f"{column} {shown(row[column])} is cut short; use sacct -P")
@@ -71,7 +76,7 @@ class _Reader:
         return Job(
             distinct_id(job_id, self._ids),  # a job that was requeued has a row for each run
             field(row, "Account", str),
-            field(row, "Submit", self._spelling.moment_ms),
+            field(row, "Submit", self._moment_ms),
             self._duration_ms(row),
             gpus,
             row.get("User", ""),
@@ -79,10 +84,16 @@ class _Reader:
             max_runtime_seconds=self._limit_seconds(row),
         )
 
+    def _moment_ms(self, text: str) -> int:
+        at_ms = self._spelling.moment_ms(text)
+        if at_ms < _EARLIEST_MS:
+            raise ValueError("is not a date or Unix time; is it a spreadsheet's day number?")
+        return at_ms
+
     def _duration_ms(self, row: dict[str, str]) -> int:
         if "Elapsed" in row:
             return field(row, "Elapsed", self._spelling.length_ms)
-        start, end = (field(row, column, self._spelling.moment_ms) for column in ("Start", "End"))
+        start, end = (field(row, column, self._moment_ms) for column in ("Start", "End"))
         if end < start:
             raise ValueError("End is before Start")
         return end - start

@@ -24,7 +24,7 @@ _RULER = re.compile(r"\s*-+( +-+)+\s*")
 class Columns(NamedTuple):
     names: dict[str, str]  # for each column, its spellings in small letters, without punctuation
     required: tuple[str, ...]
-    quoted: bool = True  # whether a quotation mark is special
+    raw_bars: bool = False  # whether its program separates values with | and never quotes them
 
     def find(self, titles: Sequence[str]) -> dict[str, list[int]]:
         """Where each column is, under the first of its spellings that is there."""
@@ -49,6 +49,7 @@ class Table:
     separator: str
     titles: list[str]
     places: dict[str, int]
+    is_raw: bool  # as its program wrote it: no quoting, and no row cut short
     header_line: int
     lines: Callable[[], Iterator[str]]
 
@@ -65,7 +66,8 @@ class Table:
         results, faults = [], []
         for line, cells in self._rows():
             try:
-                if any(cells[len(self.titles) :]):
+                is_short = self.is_raw and len(cells) < len(self.titles)
+                if is_short or any(cells[len(self.titles) :]):
                     raise ValueError(f"{len(cells)} values, under {len(self.titles)} columns")
                 cells = cells + [""] * (len(self.titles) - len(cells))
                 results.append(read_row(line, {c: cells[n] for c, n in self.places.items()}))
@@ -81,8 +83,7 @@ class Table:
     def _rows(self) -> Iterator[Row]:
         """Files that were joined repeat their header."""
         lines = islice(self.lines(), self.header_line, None)
-        quoted = self.columns.quoted or self.separator != "|"
-        rows = _split(lines, self.header_line, self.separator, quoted)
+        rows = _split(lines, self.header_line, self.separator, quoted=not self.is_raw)
         return (row for row in rows if row.cells != self.titles and _has_data(row.cells))
 
 
@@ -113,7 +114,9 @@ def read_table(lines: Callable[[], Iterator[str]], kinds: Sequence[Columns]) -> 
             found = columns.find(titles)
             missing = [column for column in columns.required if column not in found]
             if not missing:
-                return Table(columns, separator, titles, _places(found, number), number, lines)
+                is_raw = columns.raw_bars and separator == "|" and '"' not in line
+                places = _places(found, number)
+                return Table(columns, separator, titles, places, is_raw, number, lines)
             if (known := len(columns.required) - len(missing)) > nearest[0]:
                 nearest = (known, f"line {number}: the header lacks {', '.join(missing)}")
     raise TraceError(nearest[1])

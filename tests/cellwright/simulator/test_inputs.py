@@ -141,7 +141,12 @@ def aligned(text):
     return "\n".join(" ".join(map(str.rjust, row, widths)) for row in rows)
 
 
-@pytest.mark.parametrize("text", [SACCT, SACCT.replace("\n", "|\n"), aligned(SACCT)])
+def quoted(text):
+    rows = (line.replace('"', '""').replace("|", '"|"') for line in text.splitlines())
+    return "".join(f'"{row}"\n' for row in rows)
+
+
+@pytest.mark.parametrize("text", [SACCT, SACCT.replace("\n", "|\n"), aligned(SACCT), quoted(SACCT)])
 def test_sacct(text):
     trace = read(text)
     assert trace.jobs == [
@@ -149,6 +154,22 @@ def test_sacct(text):
         job("8_1", "b", MARCH_14 + 10, 300, 2, user="bob"),
     ]
     assert [note.split(": ")[-1] for note in trace.notes] == ["1 job."] * 3
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "message"),
+    [
+        ('"big', "two\nlines", "line 2: 2 values, under 11 columns"),
+        ("2026-03-14T03:00:00", "46095.125", "line 2: Submit .* day number"),
+    ],
+)
+def test_sacct_is_not_misread(before, after, message):
+    with pytest.raises(TraceError, match=message):
+        read(SACCT.replace(before, after))
+
+
+def test_a_step_without_its_job_is_noted():
+    assert "step of no job above it: 1 job" in read(SACCT.replace("8_1", "8.0")).notes[0]
 
 
 def test_sacct_that_cut_a_column_short_is_refused():
@@ -159,6 +180,8 @@ def test_sacct_that_cut_a_column_short_is_refused():
 @pytest.mark.parametrize(
     ("fields", "sets"),
     [
+        ({"gpus": 16, "max_pods": 3}, [(8, 2, 3)]),
+        ({"gpus": 2, "max_pods": 3}, [(2, 1, 3)]),
         ({"gpus": 3}, [(3, 1, 1)]),
         ({"gpus": 20}, [(8, 2, 2), (4, 1, 1)]),
         ({"gpus": 7, "pods": 3}, [(3, 1, 1), (2, 2, 2)]),

@@ -177,6 +177,7 @@ DEEP_TYPES = "".join(
 INVALID = {
     "not-a-mapping": ("- 1", "expected a mapping, but found a list"),
     "wrong-file": ("kind: Pod", "no ConfigMap"),
+    "manifest-without-kind": ("{apiVersion: v1, data: {}}", "no ConfigMap"),
     "two-configs": (f"{BASE}---\n{BASE}", "holds 2 configs"),
     "syntax-in-config-map": (
         yaml.safe_dump(config_map("a: 1\nb: [")),
