@@ -1,9 +1,8 @@
 """Sorted entries under a few keys: the shape of every index of free room."""
 
+from bisect import bisect_left, insort
 from collections.abc import Hashable
 from typing import Any, Generic, TypeVar
-
-from sortedcontainers import SortedList
 
 K = TypeVar("K", bound=Hashable)
 E = TypeVar("E", bound=tuple[Any, ...])
@@ -11,9 +10,9 @@ E = TypeVar("E", bound=tuple[Any, ...])
 
 class Buckets(Generic[K, E]):
     def __init__(self) -> None:
-        self.by_key: dict[K, SortedList[E]] = {}
+        # Up to the size of a cluster, a plain list is quicker to keep sorted than a SortedList.
+        self.by_key: dict[K, list[E]] = {}
         self._filed: dict[Hashable, tuple[K, E]] = {}
-        self._emptied: SortedList[E] | None = None  # kept, since a new one is slow to make
 
     def file(self, item: Hashable, place: tuple[K, E] | None) -> None:
         """Put an item in its place, or take it out with None."""
@@ -22,12 +21,10 @@ class Buckets(Generic[K, E]):
             return
         if old:
             del self._filed[item]
-            self.by_key[old[0]].remove(old[1])
-            if not self.by_key[old[0]]:
-                self._emptied = self.by_key.pop(old[0])
+            entries = self.by_key[old[0]]
+            del entries[bisect_left(entries, old[1])]
+            if not entries:
+                del self.by_key[old[0]]
         if place:
             self._filed[item] = place
-            if place[0] not in self.by_key:
-                self.by_key[place[0]] = SortedList() if self._emptied is None else self._emptied
-                self._emptied = None
-            self.by_key[place[0]].add(place[1])
+            insort(self.by_key.setdefault(place[0], []), place[1])

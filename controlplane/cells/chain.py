@@ -62,11 +62,14 @@ class Host:
         """The cells of a tier that lie in this node, or the one that it lies in."""
         chain = self.chain
         first = self.index * chain.node_size // chain.sizes[tier]
-        return [(tier, first + n) for n in range(max(1, chain.node_size // chain.sizes[tier]))]
+        if tier >= chain.node_tier:
+            return [(tier, first)]
+        return [(tier, first + n) for n in range(chain.node_size // chain.sizes[tier])]
 
     def lost_now(self, bad: Sequence[int]) -> int:
         machine = self.machine
-        lost = self.mask_of(bad) | (self.mask_of(machine.info.claimed_gpus) if machine.info else 0)
+        claimed = machine.info.claimed_gpus if machine.info else ()
+        lost = self.mask_of((*bad, *claimed)) if bad or claimed else 0
         for pod in machine.pods.values():
             if not is_draining(pod):
                 lost |= self.mask_of(pod.gpus)
@@ -86,12 +89,8 @@ class Host:
         for pod in machine.pods.values():
             if is_draining(pod):
                 lent |= self.mask_of(pod.gpus)
-        self.bad, self.lost, self.held, self.lent = (
-            self.mask_of(bad),
-            self.lost_now(bad),
-            held,
-            lent,
-        )
+        self.bad, self.lost = self.mask_of(bad) if bad else 0, self.lost_now(bad)
+        self.held, self.lent = held, lent
         self.free = self.chain.node_mask & ~(self.lost | held)
         self.idle = self.chain.node_mask & ~(self.lost | busy | lent)
 

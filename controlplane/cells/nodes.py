@@ -83,10 +83,12 @@ class Machine:
         if self.known_load is None:
             load = self.known_load = Load()
             for slot in self.slots.values():
-                if not slot.borrowed:
+                if not (slot.borrowed or slot.standby):
                     add_to(load.firm, slot.shape)
-                if not slot.standby:
-                    add_to(load.present, slot.shape)
+            load.present.update(load.firm)
+            for slot in self.slots.values():
+                if slot.borrowed or slot.standby:
+                    add_to(load.firm if slot.standby else load.present, slot.shape)
             for pod in self.pods.values():
                 if not is_draining(pod):
                     add_to(load.firm, pod.info.shape)

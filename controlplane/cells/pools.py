@@ -30,7 +30,10 @@ class Supply:
 
     def capacity(self, size: int) -> int:
         """No more pods of this many GPUs can fit. Size 1 gives the free GPUs."""
-        return sum(len(units) * (key[1][-1] // size) for key, units in self.room.by_key.items())
+        pods = 0
+        for (_, free), units in self.room.by_key.items():
+            pods += free[-1] // size * len(units)
+        return pods
 
     @property
     def gpu_count(self) -> int:
@@ -89,8 +92,10 @@ class Pool(Supply):
         return self.chain.sizes[tier] // unit * (unit // size)
 
     def capacity(self, size: int) -> int:
-        unbound = sum(len(n) * self.pods_per_root(tier, size) for tier, n in self.spare.items())
-        return super().capacity(size) + unbound
+        pods = super().capacity(size)
+        for tier, numbers in self.spare.items():
+            pods += len(numbers) * self.pods_per_root(tier, size)
+        return pods
 
     def capacity_when_empty(self, size: int) -> int:
         return sum(count * self.pods_per_root(tier, size) for tier, count in self.quota.items())

@@ -19,7 +19,7 @@ from controlplane.placement.demand import (
 )
 from controlplane.placement.find import NoRoom, find_place
 from controlplane.placement.plan import Terms
-from controlplane.policy.limits import limits_of, over_limit
+from controlplane.policy.limits import is_limited, limits_of, over_limit
 from controlplane.policy.words import count_of, describe_need, listed
 from controlplane.reasons import Reason, Wait
 from controlplane.records import Gang, Pod
@@ -209,9 +209,10 @@ def _never_fits(state: State, demand: Demand) -> Wait | None:
             f"needs cells of type {wanted}, of at most one node; the GPUs of {owner} are: {has}"
         )
         return Wait(Reason.NEVER_FITS, message)
-    limits = [over_limit(state, demand, source, alone=True) for source in sources]
-    if all(limits):
-        return Wait(Reason.NOT_ALLOWED, limits[0])
+    if is_limited(state, spec):
+        limits = [over_limit(state, demand, source, alone=True) for source in sources]
+        if all(limits):
+            return Wait(Reason.NOT_ALLOWED, limits[0])
     roomy = any(demand.may_fit(source, when_empty=True) for source in sources)
     if roomy and (demand.is_uniform or _fits_when_empty(state, demand)):
         return None

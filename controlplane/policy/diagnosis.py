@@ -1,8 +1,8 @@
 """Turns a refusal into a reason, and the reason into a sentence with its numbers."""
 
 from collections import Counter
-from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 from controlplane.cells.chain import Chain
 from controlplane.cells.pools import Pool, Supply
@@ -18,8 +18,7 @@ from controlplane.state import State
 _MOST_MISFITS = 4
 
 
-@dataclass(frozen=True, slots=True)
-class _Shortage:
+class _Shortage(NamedTuple):
     """The supply that comes closest."""
 
     source: Source
@@ -153,7 +152,7 @@ def _closest(demand: Demand, sources: list[Source]) -> _Shortage | None:
             _Shortage(source, supply, max(sizes), total_gpus(sizes), *_free_and_lost(supply))
             for supply, sizes in demand.tally(source).items()
         ]
-        worst = min(shortages, key=_margin, default=None)
+        worst = shortages[0] if len(shortages) == 1 else min(shortages, key=_margin, default=None)
         if worst and (best is None or _margin(worst) > _margin(best)):
             best = worst
     return best

@@ -101,7 +101,8 @@ class Dispatcher:
         self._hopeless.pop(gang_id, None)
         self._doubtful.discard(gang_id)
         self._leave(self._own, gang_id)
-        self._leave(self._loans, gang_id)
+        if self._loans.by_team:
+            self._leave(self._loans, gang_id)
 
     def _leave(self, lanes: Lanes, gang_id: str) -> None:
         if team := lanes.leave(gang_id):
@@ -125,7 +126,9 @@ class Dispatcher:
             Ahead(self._hopeless, self._doubtful),
             draft.state.policy(team).reservation,
         )
-        lanes = sorted(self._own.by_team[team].values(), key=lambda lane: _turn(draft, lane))
+        lanes = list(self._own.by_team[team].values())
+        if len(lanes) > 1:
+            lanes.sort(key=lambda lane: _turn(draft, lane))
 
         def start(demand: Demand) -> Refusal | None:
             return start_in_own_cells(draft, demand, ahead)
@@ -139,6 +142,8 @@ class Dispatcher:
 
     def lend(self, draft: Draft) -> None:
         """Idle GPUs go to the team that has borrowed the least for its weight."""
+        if not self._loans.by_team:
+            return
         state = draft.state
 
         def order(lane: Lane) -> tuple[float, Turn]:

@@ -21,6 +21,7 @@ from controlplane.state import State
 class Lane:
     team: str
     user: str
+    kind: Hashable
     keys: SortedList[QueueKey] = field(default_factory=SortedList)
     head: Demand | None = None  # of its first gang
     refusal: Refusal | None = None  # what its first gang last got
@@ -35,7 +36,7 @@ class Lane:
 class Lanes:
     def __init__(self) -> None:
         self.by_team: dict[str, dict[Hashable, Lane]] = {}
-        self._entries: dict[str, tuple[str, Hashable, QueueKey]] = {}
+        self._entries: dict[str, tuple[Lane, QueueKey]] = {}
 
     def enter(self, state: State, demand: Demand) -> Lane:
         gang, spec = demand.gang, demand.spec
@@ -44,16 +45,16 @@ class Lanes:
         user = spec.user if policy.fair_share or limited or policy.limits.max_gpus_by_sku else ""
         # An overdue gang is ahead of others that may preempt more than it can.
         overdue_as = gang.overdue and standing(spec)
-        kind = (user, spec.pinned_cell, spec.may_preempt, overdue_as, gang.run is None)
-        entry = (spec.team, (*kind, demand.root.outline()), queue_key(gang))
-        if self._entries.get(gang.id) != entry:
+        terms = (user, spec.pinned_cell, spec.may_preempt, overdue_as, gang.run is None)
+        kind, key = (terms, demand.root.outline()), queue_key(gang)
+        lane = self.by_team.get(spec.team, {}).get(kind)
+        if self._entries.get(gang.id) != (lane, key):
             self.leave(gang.id)
-            self._entries[gang.id] = entry
-            lanes = self.by_team.setdefault(spec.team, {})
-            if entry[1] not in lanes:
-                lanes[entry[1]] = Lane(spec.team, user)
-            lanes[entry[1]].keys.add(entry[2])
-        lane = self.by_team[spec.team][entry[1]]
+            lane = lane if lane and lane.keys else Lane(spec.team, user, kind)
+            self.by_team.setdefault(spec.team, {})[kind] = lane
+            self._entries[gang.id] = (lane, key)
+            lane.keys.add(key)
+        assert lane
         if lane.keys[0][2] == gang.id:
             if lane.head and (lane.head.gang.id != gang.id or lane.head.spec is not spec):
                 lane.refused_when = None
@@ -64,15 +65,14 @@ class Lanes:
         """Gives the team whose queue has a new first gang in some lane, if there is one."""
         if gang_id not in self._entries:
             return ""
-        team, kind, key = self._entries.pop(gang_id)
-        lane = self.by_team[team][kind]
-        was_first = lane.keys[0] == key
+        lane, key = self._entries.pop(gang_id)
+        team, was_first = lane.team, lane.keys[0] == key
         lane.keys.remove(key)
         lane.untold.pop(gang_id, None)
         if was_first:
             lane.head = lane.refused_when = None
         if not lane.keys:
-            del self.by_team[team][kind]
+            del self.by_team[team][lane.kind]
             if not self.by_team[team]:
                 del self.by_team[team]
         return team if was_first else ""

@@ -13,11 +13,14 @@ def limits_of(state: State, spec: GangSpec) -> UserLimits:
     return policy.user_limits.get(spec.user, policy.limits)
 
 
+def is_limited(state: State, spec: GangSpec) -> bool:
+    limits = limits_of(state, spec)
+    return limits.max_gpus is not None or bool(limits.max_gpus_by_sku)
+
+
 def over_limit(state: State, demand: Demand, source: Source, alone: bool = False) -> str:
     """The limit that the demand would pass, in words. `alone` leaves out what the user holds."""
     spec, limits = demand.spec, limits_of(state, demand.spec)
-    if limits.max_gpus is None and not limits.max_gpus_by_sku:
-        return ""
     wanted: Counter[str] = Counter()
     for supply, sizes in demand.tally(source).items():
         wanted[supply.chain.sku] += total_gpus(sizes)

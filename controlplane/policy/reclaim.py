@@ -36,6 +36,8 @@ class Reclaim:
             for node, here in by_node.items()
         }
         namesakes, rivals = self._namesakes(gang), self._clear_rivals(gang, wanted)
+        if not (namesakes or rivals or any(blockers.values())):
+            return tuple(slot for slot, _ in wanted)
         slots = []
         for slot, _ in wanted:
             pods = {*blockers[slot.node], *rivals, *namesakes.get((slot.set_name, slot.rank), ())}
@@ -68,7 +70,7 @@ class Reclaim:
         return found
 
     def _clear_node(self, gang: Gang, machine: Machine, wanted: list[Wanted]) -> list[str]:
-        if wanted[0][0].borrowed:
+        if wanted[0][0].borrowed or not (machine.pods or self._borrowers(machine)):
             return []
         gpus = {gpu for slot, _ in wanted for gpu in slot.gpus}
         for slot in sorted(self._borrowers(machine), key=lambda slot: (slot.extra, slot.key)):

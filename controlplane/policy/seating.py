@@ -22,8 +22,11 @@ from controlplane.state import State
 def seat_pods(draft: Draft, gang: Gang) -> Wait | None:
     """Says why some member of the minimum is left without a slot, or some pod without one."""
     state = draft.state
-    if not (gang.spec.managed or state.members[gang.id].pending):
-        return _keep_late_places(draft, gang)
+    if not state.members[gang.id].pending:
+        if not gang.spec.managed:
+            return _keep_late_places(draft, gang)
+        if _has_its_minimum(state, gang):
+            return None
     pending = pending_by_set(state, gang)
     wait, usher = None, Usher(draft, gang.id)
     for each in gang.spec.root.all_sets():
@@ -36,6 +39,11 @@ def seat_pods(draft: Draft, gang: Gang) -> Wait | None:
     elif strangers:
         wait = wait or Wait(Reason.NO_SLOT, f"gang {gang.spec.name} has no member of this shape")
     return wait or (None if gang.spec.managed else _keep_late_places(draft, gang))
+
+
+def _has_its_minimum(state: State, gang: Gang) -> bool:
+    held = [slot for slot in state.members[gang.id].slots.values() if not slot.extra]
+    return len(held) == sum(each.minimum for each in gang.spec.root.all_sets())
 
 
 def _keep_late_places(draft: Draft, gang: Gang) -> Wait | None:

@@ -14,7 +14,7 @@ from controlplane.placement.harm import breaks_budget
 from controlplane.placement.in_place import Holds, bare
 from controlplane.placement.plan import Terms
 from controlplane.placement.sparing import spare_borrowers
-from controlplane.policy.limits import over_limit
+from controlplane.policy.limits import is_limited, over_limit
 from controlplane.policy.quotas import within_quota
 from controlplane.policy.reclaim import Reclaim, Wanted
 from controlplane.policy.reservation import Ahead, reserved_until_ms
@@ -64,6 +64,8 @@ def may_burst(state: State, gang: Gang) -> bool:
 
 def allowed_sources(state: State, demand: Demand, borrow: bool) -> list[Source] | Refusal:
     sources = demand.sources(state.cells, borrow)
+    if not is_limited(state, demand.spec):
+        return sources
     limits = [over_limit(state, demand, source) for source in sources]
     if not any(limits):
         return sources

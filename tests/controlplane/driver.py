@@ -107,6 +107,10 @@ class Driver:
             )
         )
 
+    def create(self, spec):
+        """The input that brings a gang's first pod."""
+        return self._create(spec, 0, spec.root.sets[0], "", {})
+
     def _create(self, spec, index, each, owner, fields):
         name = f"{spec.name}-{index}"
         pod = PodInfo(

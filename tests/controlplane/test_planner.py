@@ -5,7 +5,7 @@ import pytest
 from controlplane import events as e
 from controlplane import planner
 from controlplane.draft import Draft
-from controlplane.policy import dispatch
+from controlplane.policy import dispatch, upkeep
 from controlplane.shapes import NodeRule, NodeTerm, PodShape, Requirement
 from tests.controlplane.clusters import cluster
 from tests.controlplane.driver import Driver, decisions, spec_of
@@ -91,3 +91,85 @@ def test_sixteen_equals_take_turns_on_eight_gpus_and_nobody_is_evicted(opportuni
         left.remove(running[0])
         core.finish(running[0])
     assert not [said for said in decisions(core.log) if said.startswith("evict")]
+
+
+def test_a_new_planner_places_a_newcomer_before_it_looks_at_the_gangs_at_rest():
+    core = Driver(cluster({"a": 160}, racks=20, nodes=8), checked=False)
+    specs = [spec_of(f"j{n}", "a", [1]) for n in range(1100)]
+    core.round(*(core.create(spec) for spec in specs))
+    draft = Draft(core.state, core.now_ms)
+    draft.emit(e.GangArrived(core.now_ms, "new", spec_of("new", "a", [8], job=True)))
+    assert planner.Planner().decide(draft)
+    assert decisions(draft.rollback()) == ["place new"]
+
+
+def test_telling_a_long_queue_why_it_waits_takes_several_rounds():
+    core = Driver(cluster({"a": 1}), checked=False)
+    draft = Draft(core.state, core.now_ms)
+    for n in range(1200):
+        core.create(spec_of(f"j{n}", "a", [8]))(draft)
+    more, told = True, []
+    while more:
+        before = len(draft.events)
+        more = core.planner.decide(draft)
+        told.append(sum(isinstance(event, e.GangWaited) for event in draft.events[before:]))
+    assert sum(told) == 1199
+    assert max(told) < 600
+
+
+def test_gangs_behind_the_first_learn_a_new_reason_at_most_once_a_minute():
+    core = Driver(cluster({"a": 1}, nodes=1))
+    for name in ("running", "first", "second"):
+        core.submit(name, "a", [8])
+    assert core.gang("second").wait.reason == "NotEnoughGpus"
+    core.set_node("r0-n0", cordoned=True)
+    assert core.gang("second").wait.reason == "BadHardware"
+    core.set_node("r0-n0", cordoned=False)
+    assert core.gang("first").wait.reason == "NotEnoughGpus"
+    assert core.gang("second").wait.reason == "BadHardware"
+    core.wait(60)
+    assert core.gang("second").wait.reason == "NotEnoughGpus"
+
+
+@pytest.fixture
+def whole_looks(monkeypatch):
+    looks, watch = [], upkeep.watch_blockers
+
+    def counted(draft, gang):
+        looks.append(gang.spec.name)
+        return watch(draft, gang)
+
+    monkeypatch.setattr(upkeep, "watch_blockers", counted)
+    return looks
+
+
+def test_a_gang_is_not_looked_over_for_each_pod_that_comes_or_victim_that_goes(whole_looks):
+    core = Driver(cluster({"a": 16}, nodes=16))
+    for n in range(16):
+        core.submit(f"guest{n}", "a", [8], opportunistic=True)
+    for n in range(16):
+        core.submit("large", "a", [8] * 16, only=[n])
+    for n in range(16):
+        assert not core.runs("large")
+        core.drain(f"guest{n}")
+    assert all(core.pods[uid].pod.node for uid in core.uids("large"))
+    assert whole_looks.count("large") <= 4
+
+
+def test_an_elastic_member_that_fits_nowhere_does_not_keep_the_others_out():
+    core, spec = Driver(cluster({"a": 1}, nodes=1)), spec_of("elastic", "a", [1], most=3)
+    core.submit_spec(spec, only=[0])
+    core.submit_spec(spec, only=[1], shape=PodShape(1, requests=(("cpu", 10**6),)))
+    core.submit_spec(spec, only=[2])
+    assert [slot.tenant for slot in core.slots("elastic")] == ["elastic-0", "elastic-2"]
+
+
+def test_fair_share_forgets_users_who_left_long_ago_but_not_one_who_still_runs():
+    core = Driver(cluster({"a": 1}, fairShare=True, halfLifeSeconds=60), checked=False)
+    core.submit("service", "a", [1], job=True, user="steady")
+    for n in range(200):
+        core.submit(f"j{n}", "a", [1], job=True, user=f"user{n}")
+        core.finish(f"j{n}")
+        core.wait(3600)
+    assert len(core.state.usage) <= 64
+    assert ("a", "steady", "") in core.state.usage
