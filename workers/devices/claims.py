@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from controlplane.config.model import Delivery
 from controlplane.shapes import GPU_RESOURCE, NodeRule, PodShape
 from workers.adapters.hived.bind_info import read_isolation
+from workers.adapters.parts.siblings import is_live
 from workers.devices.cel import UnsupportedSelector, compile_selector
 from workers.devices.inventory import Gpu, Inventory
 from workers.devices.objects import (
@@ -25,7 +26,7 @@ from workers.devices.objects import (
 from workers.kube.objects import Pod, PodSpec
 from workers.memo import Memo
 from workers.watchers.reader import Reader
-from workers.watchers.seams import Membership, PodProblem
+from workers.watchers.seams import Lookup, Membership, PodProblem
 from workers.watchers.shapes import by_name, node_rule
 
 MAX_DEVICES_PER_CLAIM = 32  # Kubernetes stores no more in one allocation
@@ -144,7 +145,7 @@ class DeviceRefiner:
         # By selectors and node, so that a change in one node's slices judges only that node again.
         self._verdicts: Memo[dict[str, tuple[dict[int, Gpu], set[bool]]]] = Memo(max_subjects=8)
 
-    def refine(self, pod: Pod, membership: Membership, reader: Reader) -> Membership:
+    def refine(self, pod: Pod, membership: Membership, lookup: Lookup) -> Membership:
         shape = membership.shape
         if not pod.spec.resource_claims:
             return membership
@@ -156,13 +157,14 @@ class DeviceRefiner:
             return membership._replace(shape=shape)
         gpus = 0
         rules: list[NodeRule] = []
-        for claim in usable_claims(pod, reader):
+        for claim in usable_claims(pod, lookup):
             if is_settled(claim, pod):
+                _require_live_holder(claim, lookup)
                 rules.extend(filter(None, [settled_rule(claim)]))
             else:
-                wants = wants_of_claim(claim, reader)
+                wants = wants_of_claim(claim, lookup)
                 gpus += sum(want.gpus for want in wants)
-                rules.extend(self._rules(wants, reader))
+                rules.extend(self._rules(wants, lookup))
         if gpus:
             _check_one_way(shape, gpus)
             shape = replace(shape, cells=gpus, delivery=Delivery.DRA)
@@ -214,6 +216,15 @@ class DeviceRefiner:
             self._inventory.change(None, after[added])
         self._slices = slices
         self._version += 1
+
+
+def _require_live_holder(claim: Claim, lookup: Lookup) -> None:
+    """A pod that took over its predecessor's allocation would run outside its team's cells."""
+    if holder := claim.holder:
+        pod = lookup.pod(claim.metadata.namespace, holder.name)
+        if not (pod and pod.metadata.uid == holder.uid and is_live(pod)):
+            name = claim.metadata.name
+            raise PodProblem(f"waiting for devices: the ResourceClaim {name} has yet to be freed")
 
 
 def _check_one_way(shape: PodShape, gpus: int) -> None:

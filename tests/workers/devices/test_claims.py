@@ -16,7 +16,9 @@ from tests.support.claims import (
     gpu_slice,
 )
 from tests.support.objects import ISOLATION
+from tests.support.watched import Watched
 from workers.devices.claims import DeviceRefiner, with_templated_gpus
+from workers.devices.objects import ALLOCATED_FOR
 from workers.watchers.pods import PODS
 from workers.watchers.seams import Membership, PodProblem
 from workers.watchers.shapes import pod_shape
@@ -55,6 +57,18 @@ def test_anothers_allocation_fixes_the_node_and_takes_no_cells():
     claim = gpu_claim("p", 1, "cel.bind(x, 1, true)") | {"status": allocation("old", "gpu-0")}
     shape = refined(*CLUSTER, claim)
     assert (shape.cells, admitted(shape)) == (0, ["old"])
+
+
+def test_a_pod_shares_a_live_pods_claim_but_does_not_inherit_a_dead_ones():
+    watched = Watched()
+    first, second = watched.put_all(claiming_pod(name, "c") for name in ("first", "second"))
+    claim, uid = gpu_claim("c", 1), first["metadata"]["uid"]
+    claim["metadata"]["annotations"] = {ALLOCATED_FOR: uid}
+    watched.put(claim, **allocation("old", "gpu-0"), reservedFor=[{"name": "first", "uid": uid}])
+    assert admitted(watched.report(second).pod.shape) == ["old"]
+    watched.put(first, phase="Failed")
+    assert ("default", "second") in watched.stale
+    assert "has yet to be freed" in watched.problem(second)
 
 
 def test_a_bound_pod_keeps_its_gpus_when_its_claim_is_gone():

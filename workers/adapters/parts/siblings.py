@@ -36,13 +36,13 @@ class Census:
     locate: Callable[[Meta], tuple[Hashable, str] | None]
 
     def by_role(self, pod: Pod) -> tuple[Hashable, str] | None:
-        if not _is_live(pod) or not (place := self._place(pod)):
+        if not is_live(pod) or not (place := self._place(pod)):
             return None
         standing = Standing.GATED if pod.spec.scheduling_gates else Standing.FREE
         return (place[0], standing), place[1]
 
     def by_terms(self, pod: Pod) -> tuple[Hashable, Terms] | None:
-        place = self._place(pod) if _is_live(pod) else None
+        place = self._place(pod) if is_live(pod) else None
         return (place[0], terms_of(pod)) if place else None
 
     def by_done(self, pod: Pod) -> tuple[Hashable, Done] | None:
@@ -53,7 +53,7 @@ class Census:
         return place[0], Done(place[1], _owner_uid(meta), meta.creation_timestamp)
 
     def by_owner(self, pod: Pod) -> tuple[Hashable, str] | None:
-        place = self._place(pod) if _is_live(pod) else None
+        place = self._place(pod) if is_live(pod) else None
         return (place[0], _owner_uid(pod.metadata)) if place else None
 
     def by_bound_owner(self, pod: Pod) -> tuple[Hashable, str] | None:
@@ -113,13 +113,13 @@ class Siblings:
         return current
 
 
-def _is_live(pod: Pod) -> bool:
+def is_live(pod: Pod) -> bool:
     return not (pod.finished or pod.metadata.deletion_timestamp)
 
 
 def _runs_apart(pod: Pod) -> bool:
     unsteered = pod.spec.node_name and not read_isolation(pod.metadata.annotations)
-    return bool(unsteered) and _is_live(pod) and asks_for(pod.spec, GPU_RESOURCE)
+    return bool(unsteered) and is_live(pod) and asks_for(pod.spec, GPU_RESOURCE)
 
 
 def _owner_uid(meta: Meta) -> str:
