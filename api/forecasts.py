@@ -1,7 +1,10 @@
 """Answers that come from trying the policy out: explanations, start times and dry runs."""
 
+import asyncio
+import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from aiohttp import web
@@ -27,6 +30,7 @@ FRESH_SECONDS = 1.0
 REST_FACTOR = 10
 SLOW_SECONDS = 0.1
 KEPT_SECONDS = 300.0
+BUDGET_SECONDS = 0.5  # of CPU for one forecast, after which it leaves the rest without a time
 
 
 class Explanation(Schema):
@@ -68,22 +72,44 @@ class _Forecast(NamedTuple):
         return cost_of_all > SLOW_SECONDS and age < rest
 
 
-_FORECASTS = web.AppKey("forecasts", dict[str, _Forecast])
+@dataclass(slots=True)
+class _Trials:
+    forecasts: dict[str, _Forecast] = field(default_factory=dict)  # by team
+    next_at: float = 0.0
+
+
+_TRIALS = web.AppKey("trials", _Trials)
 _NOT_YET = Estimate(None, "it has not been estimated yet")
 
 
 def install_forecasts(app: web.Application) -> None:
-    app[_FORECASTS] = {}
+    app[_TRIALS] = _Trials()
+
+
+async def wait_for_turn(request: web.Request) -> None:
+    """After each trial of the policy, the loop gets as long for everything else."""
+    while (seconds := request.app[_TRIALS].next_at - time.monotonic()) > 0:
+        await asyncio.sleep(seconds)
+
+
+@contextlib.contextmanager
+def _trial(request: web.Request) -> Iterator[Callable[[], bool]]:
+    """Gives a test of whether there is time left."""
+    began = time.thread_time()
+    yield lambda: time.thread_time() - began < BUDGET_SECONDS
+    trials, now = request.app[_TRIALS], time.monotonic()
+    trials.next_at = max(trials.next_at, now) + time.thread_time() - began
 
 
 def estimates_for(request: web.Request, state: State, team: str) -> Mapping[str, Estimate]:
-    kept = {} if request.query.get("at") else request.app[_FORECASTS]
+    kept = {} if request.query.get("at") else request.app[_TRIALS].forecasts
     began, work_began = time.monotonic(), time.thread_time()
     for name in [name for name, old in kept.items() if began - old.made_at > KEPT_SECONDS]:
         del kept[name]
     cost_of_all = sum(each.cost_seconds for each in kept.values())
     if team not in kept or not kept[team].serves(state, cost_of_all):
-        estimates = forecast.estimates(state, team, now_for(request))
+        with _trial(request) as has_time:
+            estimates = forecast.estimates(state, team, now_for(request), has_time)
         kept[team] = _Forecast(estimates, state.seq, began, time.thread_time() - work_began)
     return kept[team].estimates
 
@@ -99,7 +125,8 @@ def estimate_of(
 
 def explanation(request: web.Request, state: State, job: Job) -> Explanation:
     gang, now_ms = state.gangs.get(job.id), now_for(request)
-    reason, message = standing(state, job, explain(state, job.id, now_ms) if gang else None)
+    with _trial(request):
+        reason, message = standing(state, job, explain(state, job.id, now_ms) if gang else None)
     position = start = note = None
     if gang and gang.queued:
         position = queue.position(state, gang, now_ms) + 1
@@ -122,7 +149,8 @@ def explanation(request: web.Request, state: State, job: Job) -> Explanation:
 
 
 async def dry_run_view(request: web.Request, state: State, job: Job) -> DryRunView:
-    found = forecast.dry_run(state, gang_spec(job), now_for(request))
+    with _trial(request) as has_time:
+        found = forecast.dry_run(state, gang_spec(job), now_for(request), has_time)
     victims = [_victim(state, each) for each in found.victims]
     return DryRunView(
         starts_now=found.wait is None,

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from pydantic import BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from api import auth
-from api.forecasts import DryRunView, Explanation, dry_run_view, explanation
+from api.forecasts import DryRunView, Explanation, dry_run_view, explanation, wait_for_turn
 from api.inputs import invalid, read_body, read_query
 from api.job_views import JobView, job_view
 from api.openapi import describe
@@ -128,6 +128,7 @@ async def _dry_run(request: web.Request, job: Job) -> web.Response:
     if pod_refusal := await services.pod_refusal(services.scheduler.state, job):
         view = DryRunView(starts_now=False, reason=Reason.POD_REFUSED, message=refused(pod_refusal))
         return model_response(view)
+    await wait_for_turn(request)
     state = services.scheduler.state
     job = requests.as_admitted(state, job)
     if refusal := requests.refusal_of(state, job):
@@ -211,6 +212,8 @@ async def read(request: web.Request) -> web.Response:
 )
 async def explain(request: web.Request) -> web.Response:
     state, job = await _readable_job(request)
+    await wait_for_turn(request)
+    job = state.jobs.get(job.id) or await _current(request, job)
     return model_response(explanation(request, state, job))
 
 

@@ -112,36 +112,33 @@ async def state_for(request: web.Request) -> State:
 
 def now_for(request: web.Request) -> int:
     """The time that goes with what `state_for` gave."""
-    visit = request[_VISIT]
-    if visit.state is not None:
-        return visit.at_ms
+    if request.query.get("at"):
+        return request[_VISIT].at_ms
     return max(wall_clock_ms(), request.app[SERVICES].scheduler.state.now_ms)
 
 
 @web.middleware
 async def visit_the_past(request: web.Request, handler: Handler) -> web.StreamResponse:
-    if request.query.get("at") and request.method not in ("GET", "HEAD"):
-        raise Problem(400, "The past can only be read: `at` goes with GET.")
-    visit = request[_VISIT] = _Visit()
-    async with visit.held:
-        with log_errors_as_problems():
-            response = await handler(request)
-        if visit.state is not None and not response.prepared:
-            response.headers["Cellwright-Seq"] = str(visit.state.seq)
-            response.headers["Cellwright-Time"] = rfc3339(visit.at_ms)
-        return response
-
-
-@contextlib.contextmanager
-def log_errors_as_problems() -> Iterator[None]:
     try:
-        yield
+        return await (_visit(request, handler) if request.query.get("at") else handler(request))
     except Pruned as error:
         raise Problem(410, _sentence(error)) from None
     except (ArchiveError, MomentError) as error:
         raise Problem(400, _sentence(error)) from None
     except LogError as error:
         raise Problem(500, f"The log cannot be replayed: {error}.") from None
+
+
+async def _visit(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if request.method not in ("GET", "HEAD"):
+        raise Problem(400, "The past can only be read: `at` goes with GET.")
+    visit = request[_VISIT] = _Visit()
+    async with visit.held:
+        response = await handler(request)
+        if visit.state is not None and not response.prepared:
+            response.headers["Cellwright-Seq"] = str(visit.state.seq)
+            response.headers["Cellwright-Time"] = rfc3339(visit.at_ms)
+        return response
 
 
 def _sentence(error: Exception) -> str:

@@ -5,13 +5,13 @@ from itertools import islice
 from aiohttp import web
 from pydantic import Field
 
-from api.forecasts import estimate_of, estimates_for
+from api.forecasts import estimate_of, estimates_for, wait_for_turn
 from api.gang_names import Named, as_the_caller_may_see, names_of
 from api.inputs import read_query
 from api.job_views import Time
 from api.openapi import describe
 from api.paging import PageQuery
-from api.past import PAST, now_for, state_for
+from api.past import now_for, state_for
 from api.problems import Problem
 from api.schemas import Schema, model_response
 from api.services import SERVICES
@@ -58,10 +58,8 @@ class QueueList(Schema):
 async def every_queue(request: web.Request) -> web.Response:
     query = read_query(request, PageQuery)
     await request.app[SERVICES].scheduler.refresh()
-    items, pace = [], request.app[PAST].pace_for(request)
-    for team in list((await state_for(request)).config.teams):
-        items.append(await _page(request, team, query))
-        await pace()
+    teams = list((await state_for(request)).config.teams)
+    items = [await _page(request, team, query) for team in teams]
     return model_response(QueueList(items=items, next=None))
 
 
@@ -78,6 +76,7 @@ async def one_queue(request: web.Request) -> web.Response:
 
 
 async def _page(request: web.Request, team: str, query: PageQuery) -> Queue:
+    await wait_for_turn(request)
     state, now_ms = await state_for(request), now_for(request)
     waiting = queue.length(state, team)
     start = min(query.cursor_number or 0, waiting)

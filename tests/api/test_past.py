@@ -8,7 +8,7 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
 from api import events as events_route
-from api import inspect, past
+from api import forecasts, inspect, past
 from api.app import create_app
 from api.services import Services
 from controlplane import events as e
@@ -16,6 +16,7 @@ from controlplane.fold import fold
 from controlplane.store.archive.prune import prune
 from controlplane.store.archive.stored import StoredLog
 from controlplane.store.database import Database
+from tests.controlplane.driver import spec_of
 from tests.support import sample_log as sample
 from tests.support.streams import next_events
 from tests.support.waiting import eventually
@@ -81,6 +82,7 @@ async def test_pages_and_filters(api):
     ]
     assert placed[2]["message"] == "Started with 8 GPUs on r0-n0 [0-7]."
     assert placed[2]["data"]["slots"][0]["node"] == "r0-n0"
+    assert len((await api.get("/v1/events", limit=5_000))["items"]) == END
     assert (await api.get("/v1/events", limit=1))["log"] == {
         "firstSeq": 0,
         "firstTime": "2026-03-14T00:00:00.000Z",
@@ -187,6 +189,23 @@ async def test_heavy_reads_take_turns_with_other_work_and_are_bounded(api, monke
     resume.set()
     assert (await heavy)["seq"] == END + 3_000
     assert len(pauses) > 3_000 // 50
+
+
+async def test_trials_of_the_policy_leave_the_loop_turns_between_them(api, monkeypatch):
+    order = []
+
+    def slow_estimates(*_):
+        order.append("trial")
+        asyncio.get_running_loop().call_later(0.002, order.append, "other work")
+        sum(range(1_000_000))
+        return {}
+
+    spec = spec_of("next", "b", [8], job=True)
+    await api.append(e.GangArrived(sample.at(301), "next", spec))
+    monkeypatch.setattr(forecasts.forecast, "estimates", slow_estimates)
+    monkeypatch.setattr(forecasts, "KEPT_SECONDS", -1)
+    await asyncio.gather(*(api.get("/v1/queues/b") for _ in range(3)))
+    assert order[:5] == ["trial", "other work", "trial", "other work", "trial"]
 
 
 async def test_stories_and_usage(api):
