@@ -14,6 +14,7 @@ import uvloop
 from cellwright import logs
 from cellwright.commands.common import Address
 from cellwright.commands.files import load_config_file
+from cellwright.commands.remote import DEFAULT_SERVER
 from cellwright.dev.client import KubeClient, KubeError
 from cellwright.dev.cluster import Cluster, local_cluster
 from cellwright.dev.demo import example_config, start_demo
@@ -27,6 +28,7 @@ from cellwright.dev.workspace import HOST, Service, ServiceError, Workspace
 from cellwright.listening import listen_address
 from cellwright.serve import ServeOptions, Server, serving
 from controlplane.config.model import Config
+from controlplane.config.shares import gpus_by_node
 from workers.scheduler import Scheduler
 from workers.training_jobs.resource import definition as training_job_definition
 
@@ -133,14 +135,15 @@ class DevCluster:
                 click.echo(f"{name} is not simulated: {outcome}", err=True)
 
     def _introduce(self, url: str, config: Config) -> None:
-        gpus = sum(len(node.gpus) for chain in config.chains for node in chain.nodes)
-        nodes = {node.name for chain in config.chains for node in chain.nodes}
+        gpus = gpus_by_node(config)
         exports = [f"export KUBECONFIG={shlex.quote(str(self._cluster.kubeconfig))}"]
+        if url != DEFAULT_SERVER:
+            exports.append(f"export CELLWRIGHT_SERVER={shlex.quote(url)}")
         if self._kubectl and self._kubectl.is_relative_to(cache_folder()):
             exports.append(f'export PATH={shlex.quote(str(self._kubectl.parent))}:"$PATH"')
         lines = [
             "",
-            f"Cellwright is ready, with {gpus} simulated GPUs on {len(nodes)} nodes.",
+            f"Cellwright is ready, with {gpus.total()} simulated GPUs on {len(gpus)} nodes.",
             "",
             f"  Console and API   {url}",
             f"  Virtual clusters  {', '.join(config.teams) or 'none'}",

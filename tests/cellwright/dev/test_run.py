@@ -61,10 +61,12 @@ def still_running(processes):
     return [process for process in processes if runs(process)]
 
 
-async def test_the_example_cluster_places_gangs_and_ctrl_c_leaves_nothing(dev):
+async def test_the_example_cluster_places_gangs_and_ctrl_c_leaves_nothing(dev, cellwright):
     service = dev()
     kubeconfig = Path((await printed(service, r"export KUBECONFIG=(\S+)"))[1])
     await printed(service, "placed gang demo-bert of research")
+    server = (await printed(service, r"export CELLWRIGHT_SERVER=(\S+)"))[1]
+    assert "research" in cellwright("clusters", env={"CELLWRIGHT_SERVER": server}).stdout
     async with client_for(kubeconfig) as kube:
         await kube.create(yaml.safe_load(EXAMPLE.read_text()))
         await kube.create_all(yaml.safe_load_all(EXAMPLE.with_name("dra-job.yaml").read_text()))
