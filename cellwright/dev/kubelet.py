@@ -39,7 +39,6 @@ class Kubelet:
         self._pods: dict[str, _Tended] = {}
         self._held_terminating: set[str] = set()
         self._held_unready: set[str] = set()
-        self._paused = False
 
     def hold_terminating(self, *names: str) -> None:
         """Pods of these names stay once they are deleted."""
@@ -53,13 +52,6 @@ class Kubelet:
     def release(self, *names: str) -> None:
         self._held_terminating.difference_update(names)
         self._held_unready.difference_update(names)
-        self._wake_all()
-
-    def pause(self) -> None:
-        self._paused = True
-
-    def resume(self) -> None:
-        self._paused = False
         self._wake_all()
 
     async def run(self) -> None:
@@ -82,7 +74,7 @@ class Kubelet:
         while not tended.gone:
             tended.changed.clear()
             try:
-                wait_seconds = None if self._paused else await self._advance(tended)
+                wait_seconds = await self._advance(tended)
             except API_ERRORS as error:
                 if isinstance(error, KubeError) and error.status == 404:
                     break
