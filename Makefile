@@ -11,7 +11,7 @@ UV := $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode $(FLAGS)
 install = { $(PIP) uv && $(UV) --editable $(1); } \
 	|| { echo "Trying again with pip ..." >&2; $(PIP) --editable $(1); }
 
-.PHONY: help dev test lint format
+.PHONY: help dev test browser lint format
 
 help:
 	@echo "make dev     run the scheduler on a local cluster with simulated GPU nodes"
@@ -23,10 +23,12 @@ dev: $(VENV)/.installed
 	@exec $(BIN)/cellwright dev $(ARGS)
 
 # Tests start many processes. Where Python may not write bytecode, each would compile it anew.
-test: $(VENV)/.installed-dev
-	@$(BIN)/python -m scripts.install_browser || echo "The console's tests will fail." >&2
+test: browser
 	@$(BIN)/python -m compileall -q api cellwright controlplane migrations workers
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+browser: $(VENV)/.installed-dev
+	@$(BIN)/python -m scripts.install_browser || echo "The console's tests will fail." >&2
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

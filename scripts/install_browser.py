@@ -61,7 +61,8 @@ def unpack_from_apt() -> None:
         apt = ["apt-get", "-qq", "-o", "Debug::NoLocking=1", "-o", f"Dir::Cache={scratch}"]
         apt += ["-o", f"Dir::State::Lists={scratch}/lists"]
         run(*apt, "update")
-        run(*apt, *APT_INSTALL, "--download-only", "--reinstall")
+        # The browser looks for its data beside itself, so the system's copy would not do.
+        run(*apt, *APT_INSTALL, "chromium-common", "--download-only", "--reinstall")
         for package in Path(scratch, "archives").glob("*.deb"):
             run("dpkg-deb", "--extract", package, folder)
     if not (folder / "usr/lib/chromium/chromium").exists():  # Ubuntu's only installs a snap
