@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from cellwright.simulator.trace import TraceError
 
@@ -165,7 +165,7 @@ def _delimited(
         if characters:
             raise TraceError(f"line {number}: a quotation mark is left open")
 
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader = csv.reader(guarded(), delimiter=separator, skipinitialspace=True, quoting=quoting)
     for cells in reader:
         yield Row(number, list(map(str.strip, cells)))
