@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import time
+import weakref
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -39,19 +40,20 @@ class Maps:
     def __init__(self) -> None:
         self._turn = asyncio.Lock()
         self._layout = _layout_of(())
-        self._latest: tuple[State, Picture] | None = None
+        # Weak, or a state that the replica has replaced would stay until somebody looks again.
+        self._latest = weakref.WeakKeyDictionary[State, Picture]()
         self._rest_ends = 0.0
 
     async def live(self, state: State, pace: Pace) -> Picture:
         """No older than the state is at the call."""
         wanted_seq = state.seq
         async with self._turn:
-            if self._latest and self._latest[0] is state and self._latest[1].seq >= wanted_seq:
-                return self._latest[1]
+            if (latest := self._latest.get(state)) and latest.seq >= wanted_seq:
+                return latest
             await asyncio.sleep(self._rest_ends - time.monotonic())
             picture = await self.draw(state, pace)
             rest = min(picture.cost_seconds * REST_FACTOR, MAX_REST_SECONDS)
-            self._latest, self._rest_ends = (state, picture), time.monotonic() + rest
+            self._latest[state], self._rest_ends = picture, time.monotonic() + rest
             return picture
 
     async def draw(self, state: State, pace: Pace) -> Picture:

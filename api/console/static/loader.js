@@ -6,16 +6,19 @@ const RETRY_MS = 1_000;
 export class Loader {
   #load;
   #onOutcome;
+  #restFactor;
   #running = false;
   #wanted = false;
   #urgent = false;
   #attempt = null;
   #wake = null;
 
-  /** `load` takes an AbortSignal. `onOutcome` gets its error, or null. */
-  constructor(load, onOutcome) {
+  /** `load` takes an AbortSignal. `onOutcome` gets its error, or null.
+   *  After a load it rests for `restFactor` times as long as that took. */
+  constructor(load, onOutcome, restFactor = 1) {
     this.#load = load;
     this.#onOutcome = onOutcome;
+    this.#restFactor = restFactor;
   }
 
   /** The data may have changed. A slow server is asked less often. */
@@ -47,7 +50,7 @@ export class Loader {
       if (!signal.aborted) this.#onOutcome(error);
       this.#wanted ||= Boolean(error?.mayPass);
       if (this.#urgent) continue;
-      const rest = error ? RETRY_MS : Math.max(LEAST_REST_MS, performance.now() - began);
+      const rest = error ? RETRY_MS : Math.max(LEAST_REST_MS, (performance.now() - began) * this.#restFactor);
       await new Promise((resolve) => setTimeout((this.#wake = resolve), rest));
     }
     this.#running = false;

@@ -1,5 +1,7 @@
 import asyncio
+import gc
 import json
+import weakref
 
 from api.console.maps import Maps
 from controlplane.state import State
@@ -23,3 +25,11 @@ async def test_viewers_share_a_map_until_the_state_changes():
 
     restored = await maps.live(State(), pause)
     assert (restored.seq, bytes(restored.layout.json)) == (0, b"[]")
+
+
+async def test_a_replaced_state_is_not_kept_for_its_map():
+    state, maps = State(), Maps()
+    await maps.live(state, pause)
+    state = weakref.ref(state)
+    gc.collect()
+    assert state() is None

@@ -15,10 +15,11 @@ import * as submit from "./submit.js";
 import * as team from "./team.js";
 
 const VIEWS = { gang, node, overview, search, submit, team };
+const REST_FACTOR = 4; // unlike the map, lists are made anew for each viewer
 
 export class Panel {
   #element = byId("panel");
-  #loader = new Loader((signal) => this.#load(signal), (error) => this.#loaded(error));
+  #loader = new Loader((signal) => this.#load(signal), (error) => this.#loaded(error), REST_FACTOR);
   #map;
   #cluster = null;
   #place = null;
