@@ -80,7 +80,7 @@ class Allocator:
             # A pod judged by a config that is about to be replaced might be judged wrongly.
             observe = self.reconciled or self._config_loader.settled
             began = self._clock.monotonic()
-            planned = self._rounds.plan(self._clock.now_ms(), requests, earlier, observe)
+            planned = self._rounds.plan(requests, earlier, observe)
             if planned.events:
                 self._activity.decisions.observe(self._clock.monotonic() - began)
             await self._commit(planned)
@@ -91,7 +91,9 @@ class Allocator:
                 log.info("reconciled with the cluster")
                 on_reconciled()
                 self.poll_requests()
-            if planned.more or len(requests) >= REQUESTS_PER_ROUND:
+            if len(planned.replies) < len(requests):
+                self.poll_requests()
+            elif planned.more or len(requests) >= REQUESTS_PER_ROUND:
                 self.wake()
             await self._alarm.sleep(self._idle_seconds())
 

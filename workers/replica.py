@@ -4,11 +4,13 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterable
 
+from controlplane.draft import Draft
 from controlplane.events import Event
 from controlplane.fold import fold
 from controlplane.state import State
 from controlplane.store import chain
 from controlplane.store.model import Batch, Head, Position, Store
+from controlplane.tables import Change
 
 log = logging.getLogger(__name__)
 
@@ -17,9 +19,18 @@ HASH_SECONDS = 2.0
 
 
 class Replica:
-    def __init__(self, store: Store, on_rewind: Callable[[State, State], None]) -> None:
-        """`on_rewind(old, new)` hears that what was folded here has left the log."""
+    def __init__(
+        self,
+        store: Store,
+        on_read: Callable[[State, list[Change]], None],
+        on_rewind: Callable[[State, State], None],
+    ) -> None:
+        """`on_read` hears what other processes' events have changed in the state.
+
+        `on_rewind(old, new)` hears that what was folded here has left the log.
+        """
         self._store = store
+        self._on_read = on_read
         self._on_rewind = on_rewind
         self.state = State()  # replaced by a rebuild, so not to be kept across an await
         self.position = Position()
@@ -58,7 +69,12 @@ class Replica:
             raise chain.BrokenChain(self.position.seq, "is no longer in the log")
         while self.position.seq < head.position.seq:
             position, events = await self._read(self.position)
-            self._fold(events, position)
+            noting = Draft(self.state, 0)  # for its journal
+            try:
+                self._fold(events, position)
+                self._on_read(self.state, noting.unread_changes())
+            finally:
+                noting.keep()
 
     async def _read(self, position: Position) -> tuple[Position, list[Event]]:
         entries = await self._store.read(position.seq, READ_AT_ONCE)
@@ -109,7 +125,7 @@ class Replica:
         at_most_seq = None
         while stored := await self._store.snapshot(at_most_seq):
             try:
-                return chain.unpack_snapshot(stored), stored.position
+                return await asyncio.to_thread(chain.unpack_snapshot, stored), stored.position
             except chain.LogError as error:
                 log.warning("passing over a snapshot: %s", error)
                 at_most_seq = stored.position.seq - 1

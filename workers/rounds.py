@@ -12,6 +12,7 @@ from controlplane.draft import Draft
 from controlplane.planner import Planner
 from controlplane.state import State
 from controlplane.store.model import Reply, Request, Verdict
+from workers.clock import Clock
 from workers.desk import check_storable
 from workers.effectors.pacing import Turns
 from workers.watchers.cluster import Watchers
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 # From a request's body to whether it is accepted, and the answer's body.
 Handler = Callable[[Draft, str], tuple[bool, str]]
 
+ANSWERING_SECONDS = 0.25  # a round of the largest jobs would otherwise outlast the lease
 PAUSE_AFTER_FAULT_MS = 1_000
 
 
@@ -50,9 +52,15 @@ class _StorableDraft(Draft):
 
 class Rounds:
     def __init__(
-        self, state: State, watchers: Watchers, handlers: Mapping[str, Handler], turns: Turns
+        self,
+        state: State,
+        clock: Clock,
+        watchers: Watchers,
+        handlers: Mapping[str, Handler],
+        turns: Turns,
     ) -> None:
         self._state = state
+        self._clock = clock
         self._watchers = watchers
         self._handlers = handlers
         self._turns = turns
@@ -63,13 +71,16 @@ class Rounds:
     def next_wake_ms(self) -> int | None:
         return self._planner.next_wake_ms if self._planner else None
 
-    def plan(
-        self, now_ms: int, requests: Sequence[Request], accepted: dict[str, Reply], observe: bool
-    ) -> Round:
-        """`accepted` holds the earlier answers to these requests' keys."""
-        draft = _StorableDraft(self._state, now_ms)
+    def plan(self, requests: Sequence[Request], accepted: dict[str, Reply], observe: bool) -> Round:
+        """`accepted` holds the earlier answers to these requests' keys. Some may get no reply."""
+        draft = _StorableDraft(self._state, self._clock.now_ms())
+        deadline = self._clock.monotonic() + ANSWERING_SECONDS
+        replies = []
         try:
-            replies = [(request, self._answer(draft, request, accepted)) for request in requests]
+            for request in requests:
+                replies.append((request, self._answer(draft, request, accepted)))
+                if self._clock.monotonic() > deadline:
+                    break
             more = observe and self._watchers.feed(draft)
             if not self._watchers.reconciling:
                 more |= self._decide(draft)

@@ -47,8 +47,8 @@ class Scheduler:
         """`name` must never be used by another process, before or after."""
         self.name = name
         self.config_loader = ConfigLoader(config)
-        self.replica = Replica(store, self._rewound)
         self.watchers = Watchers(kube, scheduler_names, self._wake_allocator)
+        self.replica = Replica(store, self.watchers.logged, self._rewound)
         self.bind_steps: list[BindStep] = []
         self._store = store
         self._kube = kube
@@ -61,6 +61,7 @@ class Scheduler:
         self._lease: Lease | None = None
         self._term: asyncio.Task[None] | None = None
         self._retiring = False
+        self._was_prepared = False
         self._behind_cluster = False
         self._head: Head | None = None
         self._current_at = float("-inf")
@@ -116,6 +117,8 @@ class Scheduler:
             return self._trouble or "not caught up with the log in Postgres"
         if not self.watchers.synced:
             return "waiting for the Kubernetes API server"
+        if not self._was_prepared:  # or a rolling upgrade could leave nobody fit to take over
+            return "comparing the cluster with the log"
         if not self.config_loader.loaded_once:
             return "waiting for a leader to load the config"
         if self._allocator and not self._allocator.reconciled:
@@ -163,7 +166,9 @@ class Scheduler:
             self._current_at = self._clock.monotonic()
             self._report(trouble="", log_fault="")
             self._desk.look_for_answers()
-            if self.watchers.synced and self.watchers.reachable and not self._retiring:
+            if self._prepare_to_lead():
+                pause = 0
+            if self.watchers.compared and self.watchers.reachable and not self._retiring:
                 lease = await self._election.campaign(head)
                 if lease and not self._retiring:
                     return lease
@@ -172,12 +177,24 @@ class Scheduler:
         except StoreUnavailable as error:
             self._election.lost_sight()
             self._report(trouble=str(error), log_fault=self._log_fault)
+            self._prepare_to_lead()
             pause = RETRY_SECONDS
         except chain.LogError as error:
             self._report(trouble="", log_fault=str(error))
+            self.watchers.reset()
             await asyncio.sleep(BAD_LOG_RETRY_SECONDS)
         await self._alarm.sleep(pause)
         return None
+
+    def _prepare_to_lead(self) -> bool:
+        """Does a little of what would make a takeover slow. True if there is more."""
+        if not (self.replica.sound and self.watchers.synced):
+            self.watchers.reset()
+            return False
+        self.state.cells.refresh()
+        has_more = self.watchers.check_off(self.state)
+        self._was_prepared |= self.watchers.compared
+        return has_more
 
     async def _lead(self, lease: Lease) -> None:
         self._lease = lease
@@ -226,7 +243,7 @@ class Scheduler:
             self.watchers,
             self._desk,
             self.config_loader,
-            Rounds(self.state, self.watchers, self._handlers, effectors.turns),
+            Rounds(self.state, self._clock, self.watchers, self._handlers, effectors.turns),
             self._exporter.activity,
         )
         self._desk.open(allocator.wake)
@@ -235,7 +252,7 @@ class Scheduler:
         finally:
             self._allocator = None
             self._desk.close()
-            self.watchers.follow()
+            self.watchers.reset()
 
     async def _require_cluster(self) -> None:
         """End the term of a leader that is cut off, since another replica may not be."""

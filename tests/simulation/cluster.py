@@ -35,6 +35,10 @@ class Cluster:
         self.objects[path][manifest["metadata"]["name"]] = manifest
         self._record(path, "ADDED", manifest)
 
+    def update(self, path, name, **parts):
+        self.objects[path][name].update(parts)
+        self._record(path, "MODIFIED", self.objects[path][name])
+
     def delete_pod(self, name):
         pod = self.pods[name]
         if not pod["spec"].get("nodeName"):

@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import replace
 
+import msgspec
 import pytest
 import yaml
 
@@ -10,11 +11,12 @@ from controlplane import events
 from controlplane.config.model import Config
 from controlplane.store import chain
 from controlplane.store.model import Entry, StoreUnavailable, Verdict
-from tests.simulation.cluster import PODS
+from tests.simulation.cluster import NODES, PODS
 from tests.simulation.world import RACKS, World, config_of
 from tests.support.objects import hived_gang, rack_config
 from workers import housekeeping
 from workers.rounds import Rounds
+from workers.watchers.pods import PodTranslator
 
 
 def story(play):
@@ -39,6 +41,58 @@ async def test_failovers_meet_their_targets(world, monkeypatch):
     leader().kill()
     world.start()
     assert await world.run_gang("restarted") < 5
+
+
+@story
+async def test_a_takeover_looks_only_at_what_the_log_lacks(world, monkeypatch):
+    first, second = await world.start_ready(2)
+    await world.run_gang("old", members=[1] * 8)
+    await world.run_gang("ending", members=[1])
+    await asyncio.sleep(1)
+    first.kill()
+    report, read = PodTranslator.report, set()
+    monkeypatch.setattr(
+        PodTranslator,
+        "report",
+        lambda self, pod, **how: read.add(pod.metadata.name) or report(self, pod, **how),
+    )
+    world.cluster.delete_pod("ending-0")
+    world.cluster.update(NODES, "r1-n1", spec={"unschedulable": True})
+    await world.run_gang("new", members=[1])
+    await asyncio.sleep(5)
+    state = second.scheduler.state
+    assert read == {"new-0"}
+    assert len(state.pods) == 9 and state.nodes["r1-n1"].cordoned
+
+
+@story
+async def test_a_takeover_mends_what_a_lagging_leader_logged_last(world, monkeypatch):
+    def cordon(draft, name):
+        node = msgspec.structs.replace(draft.state.nodes[name], cordoned=True)
+        draft.emit(events.NodeChanged(draft.now_ms, node))
+        return True, ""
+
+    world.handlers["cordon"] = cordon
+    first, second = await world.start_ready(2)
+    await asyncio.sleep(1)
+    await first.submit("r0-n0", kind="cordon")
+    await world.until(lambda: second.scheduler.state.nodes["r0-n0"].cordoned)
+    await first.stop()
+    await world.until(lambda: not second.scheduler.state.nodes["r0-n0"].cordoned, seconds=2)
+
+
+@story
+async def test_slow_requests_are_answered_a_few_a_round(world, monkeypatch):
+    def slow(draft, body):
+        world.loop.select(0.2)
+        return world.handlers["note"](draft, body)
+
+    world.handlers["slow"] = slow
+    first, _ = await world.start_ready(2)
+    notes = [str(number) for number in range(25)]
+    await asyncio.gather(*(first.submit(note, kind="slow") for note in notes))
+    assert world.notes() == notes
+    assert len({entry.at_ms for entry in world.store.tables.entries[-25:]}) >= 12
 
 
 @story

@@ -96,6 +96,7 @@ class Scheduled(Watched):
         for name in self.core.nodes:
             self.core.set_node(name, allocatable={"cpu": 96_000, "nvidia.com/gpu": 8})
         self._feed = PodFeed(self._caches, SchedulerNames(DEFAULT_SCHEDULER_NAMES), lambda: None)
+        self._feed.follow(self.core.state)
         self._feed.lead(self.core.state)
         self._pods = {}
 

@@ -3,14 +3,13 @@
 from collections.abc import Callable
 
 from controlplane.draft import Draft
-from controlplane.state import State
 from workers.watchers.feeds import guarded, take
 
 Finding = Callable[[Draft], None]
 
 
 class Findings:
-    """A Feed of what effectors learn. Those of a term that ends are found again in the next."""
+    """What effectors learn. Those of a term that ends are found again in the next."""
 
     def __init__(self, wake: Callable[[], None]) -> None:
         self._wake = wake
@@ -21,10 +20,7 @@ class Findings:
         self._queue[subject] = finding
         self._wake()
 
-    def lead(self, state: State) -> None:
-        self._queue.clear()
-
-    def follow(self) -> None:
+    def clear(self) -> None:
         self._queue.clear()
 
     def feed(self, draft: Draft, limit: int) -> bool:

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
+from itertools import product
 
 from controlplane import intake
 from controlplane.draft import Draft
 from controlplane.gangs import PodInfo
 from controlplane.state import State
+from controlplane.tables import Change
 from workers.jobs.findings import Findings
-from workers.kube.cache import Key
 from workers.kube.objects import Node, Object, pod_path
 from workers.kube.protocol import Kube, KubeError
 from workers.watchers.feeds import Feed, ObjectFeed
@@ -20,11 +21,12 @@ from workers.watchers.pod_feed import PodFeed
 from workers.watchers.pods import PODS
 
 OBJECTS_PER_ROUND = 1024  # of each kind
+CHECKS_AT_ONCE = 128
 MAX_PODS_TO_CONFIRM = 32  # with more in doubt, one list is cheaper
 
 
 class Watchers:
-    """Every replica keeps the caches warm, so that a takeover lists nothing."""
+    """Every replica keeps the caches warm and compares them with the log, ready to take over."""
 
     def __init__(
         self, kube: Kube, scheduler_names: Iterable[str], wake: Callable[[], None]
@@ -33,20 +35,19 @@ class Watchers:
         self.pods = caches[PODS]
         self.pod_feed = PodFeed(caches, SchedulerNames(scheduler_names), wake)
         self.findings = Findings(wake)
+        self.compared = False  # whether it has been through all its doubts once
         self.reconciling = True
         self._kube = kube
-        nodes = ObjectFeed(
-            caches[NODES], wake, self._observe_node, lambda state: _keys(state.nodes)
-        )
-        self.node_facts = NodeFacts(caches, lambda name: nodes.touch(("", name)))
+        self._followed: State | None = None
+        nodes = ObjectFeed(caches[NODES], wake, self._observe_node, lambda state: state.nodes)
+        self.node_facts = NodeFacts(caches, nodes.touch)
         # In this order: a pod is judged by the nodes and namespaces that came before it.
         self._feeds: list[Feed] = [
             nodes,
             ObjectFeed(
-                caches[NAMESPACES], wake, _observe_namespace, lambda state: _keys(state.namespaces)
+                caches[NAMESPACES], wake, _observe_namespace, lambda state: state.namespaces
             ),
             self.pod_feed,
-            self.findings,
         ]
 
     @property
@@ -63,11 +64,28 @@ class Watchers:
             for cache in self.caches.by_kind.values():
                 tasks.create_task(cache.run())
 
+    def logged(self, state: State, changes: Iterable[Change]) -> None:
+        """A follower has folded events that changed these records."""
+        if state is self._followed:
+            for change, feed in product(changes, self._feeds):
+                feed.logged(state, change)
+
+    def check_off(self, state: State) -> bool:
+        """A follower's bit of comparing the caches with the state. True if there is more."""
+        self._follow(state)
+        draft = Draft(state, state.now_ms)
+        try:
+            has_more = any(feed.check_off(draft, CHECKS_AT_ONCE) for feed in self._feeds)
+        finally:
+            draft.rollback()
+        self.compared |= not has_more
+        return has_more
+
     async def lead(self, state: State) -> None:
-        """Queues the whole cluster, once the caches have caught up with the last leader's."""
-        self.follow()
+        """Queues what is in doubt, once the caches have caught up with the last leader's."""
         for cache in self.caches.by_kind.values():
             await cache.synced.wait()
+        self._follow(state)
         await asyncio.gather(self.pods.catch_up(), self.caches[NODES].catch_up())
         # A pod that a lagging cache lacks would be taken for gone, and its GPUs given out again.
         in_doubt = self.pod_feed.ahead_of_cache(state)
@@ -78,23 +96,31 @@ class Watchers:
         for feed in self._feeds:
             feed.lead(state)
 
-    def follow(self) -> None:
+    def reset(self) -> None:
+        """Puts everything in doubt, since what was fed to a draft may never have committed."""
         self.reconciling = True
-        for feed in self._feeds:
-            feed.follow()
+        self.findings.clear()
+        self._follow(None)
 
     def feed(self, draft: Draft) -> bool:
         """Tells the core a bounded amount of news. True if there is more."""
         more = any(feed.feed(draft, OBJECTS_PER_ROUND) for feed in self._feeds)
+        more = more or self.findings.feed(draft, OBJECTS_PER_ROUND)
         if self.reconciling and self.pod_feed.reconciled:
             self.reconciling = False
         return more
 
-    def _observe_node(self, draft: Draft, key: Key, node: Node | None) -> None:
+    def _follow(self, state: State | None) -> None:
+        if state is not self._followed:
+            self._followed, self.compared = state, False
+            for feed in self._feeds:
+                feed.follow(state)
+
+    def _observe_node(self, draft: Draft, name: str, node: Node | None) -> None:
         if node:
             intake.observe_node(draft, self.node_facts.complete(node_info(node)))
         else:
-            intake.observe_node_gone(draft, key[1])
+            intake.observe_node_gone(draft, name)
 
     async def _is_gone(self, pod: PodInfo) -> bool:
         try:
@@ -104,9 +130,5 @@ class Watchers:
         return False
 
 
-def _keys(names: Iterable[str]) -> list[Key]:
-    return [("", name) for name in names]
-
-
-def _observe_namespace(draft: Draft, key: Key, namespace: Object | None) -> None:
-    intake.observe_namespace(draft, key[1], namespace.metadata.labels if namespace else None)
+def _observe_namespace(draft: Draft, name: str, namespace: Object | None) -> None:
+    intake.observe_namespace(draft, name, namespace.metadata.labels if namespace else None)

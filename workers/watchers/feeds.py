@@ -1,14 +1,16 @@
-"""Changes that wait to be told to the core. Only a leader collects them."""
+"""Changes that wait to be told to the core, or on a follower to be found in the log."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from controlplane.draft import Draft
 from controlplane.state import State
-from workers.kube.cache import Cache, Key, T
+from controlplane.tables import Change, Table
+from workers.kube.cache import Cache, T
+from workers.watchers.doubts import Doubts, is_old_news
 
 log = logging.getLogger(__name__)
 
@@ -17,12 +19,20 @@ V = TypeVar("V")
 
 
 class Feed(Protocol):
-    def lead(self, state: State) -> None:
-        """Queues all that the cache or the state holds, and from now on each change."""
+    def follow(self, state: State | None) -> None:
+        """Starts anew, with all that the cache or the state holds in doubt. None stops it."""
         ...
 
-    def follow(self) -> None:
-        """Forgets the queue, and collects nothing."""
+    def logged(self, state: State, change: Change) -> None:
+        """A record of the followed state has changed."""
+        ...
+
+    def check_off(self, draft: Draft, limit: int) -> bool:
+        """Looks at `limit` doubts at most, and leaves the draft as it was. True if more wait."""
+        ...
+
+    def lead(self, state: State) -> None:
+        """Queues what is still in doubt, and from now on each change."""
         ...
 
     def feed(self, draft: Draft, limit: int) -> bool:
@@ -31,42 +41,62 @@ class Feed(Protocol):
 
 
 class ObjectFeed(Generic[T]):
-    """Feeds one kind. `observe` gets None for an object that is gone."""
+    """Feeds one cluster-wide kind. `observe` gets None for an object that is gone."""
 
     def __init__(
         self,
         cache: Cache[T],
         wake: Callable[[], None],
-        observe: Callable[[Draft, Key, T | None], None],
-        known: Callable[[State], Iterable[Key]],
+        observe: Callable[[Draft, str, T | None], None],
+        table: Callable[[State], Table[str, Any]],
     ) -> None:
         self._cache = cache
         self._wake = wake
         self._observe = observe
-        self._known = known
-        self._queue: dict[Key, None] | None = None
+        self._table = table
+        self._doubts: Doubts[str] | None = None  # only while following
+        self._queue: dict[str, None] | None = None  # only while leading
         cache.listeners.append(self._changed)
 
-    def lead(self, state: State) -> None:
-        self._queue = dict.fromkeys((*self._known(state), *self._cache.objects))
+    def follow(self, state: State | None) -> None:
+        self._doubts = self._queue = None
+        if state:
+            self._doubts = Doubts((*self._table(state), *(name for _, name in self._cache.objects)))
 
-    def follow(self) -> None:
-        self._queue = None
+    def logged(self, state: State, change: Change) -> None:
+        table, name, _ = change
+        if table is self._table(state):
+            self.touch(name)
+
+    def check_off(self, draft: Draft, limit: int) -> bool:
+        assert self._doubts
+        return self._doubts.check_off(
+            lambda name: is_old_news(draft, lambda: self._tell(draft, name)), limit
+        )
+
+    def lead(self, state: State) -> None:
+        assert self._doubts
+        self._queue, self._doubts = dict.fromkeys(self._doubts.remaining()), None
 
     def feed(self, draft: Draft, limit: int) -> bool:
-        for key, _ in take(self._queue or {}, limit):
-            with guarded(draft, "/".join(key)):
-                self._observe(draft, key, self._cache.objects.get(key))
+        for name, _ in take(self._queue or {}, limit):
+            with guarded(draft, name):
+                self._tell(draft, name)
         return bool(self._queue)
 
-    def touch(self, key: Key) -> None:
-        if self._queue is not None:
-            self._queue[key] = None
+    def touch(self, name: str) -> None:
+        if self._doubts:
+            self._doubts.add(name)
+        elif self._queue is not None:
+            self._queue[name] = None
             self._wake()
+
+    def _tell(self, draft: Draft, name: str) -> None:
+        self._observe(draft, name, self._cache.objects.get(("", name)))
 
     def _changed(self, old: T | None, new: T | None) -> None:
         if changed := new or old:
-            self.touch(changed.metadata.key)
+            self.touch(changed.metadata.name)
 
 
 def take(queue: dict[K, V], limit: int) -> list[tuple[K, V]]:

@@ -1,6 +1,7 @@
 """Which pods the core hears of, and in what order: gone ones, then bound ones, then the rest."""
 
 from collections.abc import Callable
+from functools import partial
 
 from controlplane import intake
 from controlplane.config.model import Settings
@@ -9,17 +10,24 @@ from controlplane.gangs import PodInfo, PodReport
 from controlplane.jobs import life
 from controlplane.jobs import pods as job_pods
 from controlplane.levels import LEVEL_WEIGHTS
+from controlplane.records import Pod as KnownPod
 from controlplane.state import State
+from controlplane.tables import Change
 from workers.adapters.hived.bind_info import read_isolation
 from workers.adapters.registry import ADAPTERS, REFINERS
 from workers.jobs.adapter import ending_of
 from workers.kube.cache import Key
 from workers.kube.objects import Pod
 from workers.watchers.budgets import BUDGETS, Budgets
+from workers.watchers.doubts import Doubts, is_old_news
 from workers.watchers.feeds import guarded, take
 from workers.watchers.lookup import Caches, TrackingLookup
 from workers.watchers.names import SchedulerNames
 from workers.watchers.pods import PODS, PodTranslator
+
+FAMILIAR_PER_ROUND = 128
+
+_Identity = tuple[str, Key]  # a name may be used again, by a pod with another uid
 
 
 class PodFeed:
@@ -34,10 +42,11 @@ class PodFeed:
         self._settings: Settings | None = None  # those that pods were translated under
         self._translator = PodTranslator(ADAPTERS, REFINERS, self._lookup)
         self._budgets = Budgets(caches[BUDGETS], caches[PODS], self._queue)
+        self._doubts: Doubts[_Identity] | None = None  # only while following
         self._leading = False
         self._gone: dict[str, Pod | None] = {}  # by uid: the pod, if it finished and is still there
         self._changed: dict[Key, None] = {}
-        # Running where the state has them. There are many, so a takeover does not wait for them.
+        # In doubt at the takeover, but running where the state has them: nothing waits for these.
         self._familiar: dict[Key, None] = {}
         # Only while reconciling:
         self._bound: dict[Key, None] = {}
@@ -50,35 +59,62 @@ class PodFeed:
         """Whether all that was queued at the takeover has been told."""
         return self._leading and not (self._gone or self._bound or self._strangers or self._pending)
 
+    def follow(self, state: State | None) -> None:
+        self._leading = False
+        self._lookup.clear()
+        self._settings = self._doubts = None
+        queues = (self._gone, self._changed, self._familiar, self._bound, self._strangers)
+        for queue in (*queues, self._pending):
+            queue.clear()
+        if state:
+            known = (_identity(pod.info) for pod in state.pods.values())
+            watched = ((pod.metadata.uid, key) for key, pod in self._pods.items())
+            self._doubts = Doubts((*known, *watched))
+
+    def logged(self, state: State, change: Change) -> None:
+        assert self._doubts
+        table, key, old = change
+        new = table.get(key)
+        if table is state.pods and (pod := new or old):
+            self._doubts.add(_identity(pod.info))
+        elif table is state.gangs and old and new and old.spec is not new.spec:
+            for pod in state.members[key].pods.values():
+                self._doubts.add(_identity(pod.info))
+
+    def check_off(self, draft: Draft, limit: int) -> bool:
+        assert self._doubts
+        self._read_from(draft.state)
+        for key in self._lookup.take_resized():
+            self._queue(key)
+        return self._doubts.check_off(partial(self._is_logged, draft), limit)
+
     def ahead_of_cache(self, state: State) -> list[PodInfo]:
         """The pods of which the state knows something later than the cache does."""
+        assert self._doubts
+        known = (state.pods[uid].info for uid, _ in self._doubts.remaining() if uid in state.pods)
         return [
-            pod.info
-            for pod in state.pods.values()
-            if (cached := self._cached(pod.info)) is None
-            or (pod.info.node and not cached.spec.node_name)
-            or (pod.info.terminating and not cached.metadata.deletion_timestamp)
+            info
+            for info in known
+            if (cached := self._cached(*_identity(info))) is None
+            or (info.node and not cached.spec.node_name)
+            or (info.terminating and not cached.metadata.deletion_timestamp)
         ]
 
     def lead(self, state: State) -> None:
-        self._leading = True
-        for uid, known in state.pods.items():
-            cached = self._cached(known.info)
+        assert self._doubts
+        unfamiliar = []
+        for uid, key in self._doubts.remaining():
+            known, cached = state.pods.get(uid), self._cached(uid, key)
             if cached is None or cached.finished:
-                self._gone[uid] = cached
-            elif _runs_as_known(cached, known.info) and (known.gang or not self.is_ours(cached)):
-                self._familiar[cached.metadata.key] = None
-        unfamiliar = (pod for key, pod in self._pods.items() if key not in self._familiar)
-        for pod in sorted((pod for pod in unfamiliar if not pod.finished), key=_age):
+                if known:
+                    self._gone[uid] = cached
+            elif known and known.info.node and self._is_where_known(cached, known):
+                self._familiar[key] = None
+            else:
+                unfamiliar.append(cached)
+        for pod in sorted(unfamiliar, key=_age):
             (self._bound if pod.spec.node_name else self._pending)[pod.metadata.key] = None
-
-    def follow(self) -> None:
-        self._leading = False
-        self._lookup.clear()
-        self._settings = None
-        self._familiar.clear()
-        for queue in (self._gone, self._changed, self._bound, self._strangers, self._pending):
-            queue.clear()
+        self._leading, self._doubts = True, None
 
     def feed(self, draft: Draft, limit: int) -> bool:
         self._read_from(draft.state)
@@ -94,24 +130,47 @@ class PodFeed:
             self._adopt(draft, limit)
         if self._bound or self._strangers:
             return True
-        if self._tell(draft, self._pending, limit) or self._tell(draft, self._changed, limit):
+        if self._drain(draft, self._pending, limit) or self._drain(draft, self._changed, limit):
             return True
         self._changed.update(dict.fromkeys(self._lookup.take_resized()))
-        return self._tell(draft, self._changed, limit) or self._tell(draft, self._familiar, limit)
+        if self._drain(draft, self._changed, limit):
+            return True
+        return self._drain(draft, self._familiar, FAMILIAR_PER_ROUND)
 
-    def _tell(self, draft: Draft, queue: dict[Key, None], limit: int) -> bool:
+    def _drain(self, draft: Draft, queue: dict[Key, None], limit: int) -> bool:
         """True if more are queued."""
         for key, _ in take(queue, limit):
             with guarded(draft, f"pod {'/'.join(key)}"):
-                if report := self._report(draft, key):
-                    job_pods.observe_pod(draft, report)
+                self._tell(draft, key)
         return bool(queue)
+
+    def _tell(self, draft: Draft, key: Key) -> None:
+        if report := self._report(draft, key):
+            job_pods.observe_pod(draft, report)
+
+    def _is_logged(self, draft: Draft, identity: _Identity) -> bool:
+        uid, key = identity
+        known, cached = draft.state.pods.get(uid), self._cached(uid, key)
+        if cached is None or cached.finished:
+            return known is None
+        if known is None:
+            return not (cached.spec.node_name or self.is_ours(cached))
+        return self._is_where_known(cached, known) and is_old_news(
+            draft, lambda: self._tell(draft, key)
+        )
+
+    def _is_where_known(self, pod: Pod, known: KnownPod) -> bool:
+        """It is not, if it has since been bound or deleted, or has yet to be adopted."""
+        now = (pod.spec.node_name, bool(pod.metadata.deletion_timestamp))
+        to_adopt = bool(known.info.node) and not known.gang and self.is_ours(pod)
+        return now == (known.info.node, known.info.terminating) and not to_adopt
 
     def _read_from(self, state: State) -> None:
         self._lookup.state = state
         before, self._settings = self._settings, state.config.settings
-        if self._leading and before is not None and before != self._settings:
-            self._changed.update(dict.fromkeys(self._pods))
+        if before not in (None, self._settings):
+            for key in self._pods:
+                self._queue(key)
 
     def _feed_bound(self, draft: Draft, limit: int) -> None:
         for key, _ in take(self._bound, limit):
@@ -129,7 +188,7 @@ class PodFeed:
         while self._strangers and limit > 0:
             ((name, reports),) = take(self._strangers, 1)
             limit -= len(reports)
-            alive = [r for r in reports if (pod := self._cached(r.pod)) and not pod.finished]
+            alive = [report for report in reports if self._is_alive(report.pod)]
             with guarded(draft, f"the running gang {name}"):
                 intake.adopt_pods(draft, alive)
             for report in alive:
@@ -161,25 +220,37 @@ class PodFeed:
     def is_ours(self, pod: Pod) -> bool:
         return pod.spec.scheduler_name in self.names or self.also_ours(pod)
 
-    def _cached(self, info: PodInfo) -> Pod | None:
-        pod = self._pods.get((info.namespace, info.name))
-        return pod if pod and pod.metadata.uid == info.uid else None
+    def _cached(self, uid: str, key: Key) -> Pod | None:
+        pod = self._pods.get(key)
+        return pod if pod and pod.metadata.uid == uid else None
+
+    def _is_alive(self, info: PodInfo) -> bool:
+        pod = self._cached(*_identity(info))
+        return pod is not None and not pod.finished
 
     def _on_change(self, old: Pod | None, new: Pod | None) -> None:
-        if not self._leading:
-            return
         if new and not new.finished:
             self._queue(new.metadata.key)
         elif old and not old.finished:
-            self._lookup.forget(old.metadata.key)
-            self._changed.pop(old.metadata.key, None)  # or a namesake would inherit its turn
-            self._gone[old.metadata.uid] = new
-            self._wake()
+            uid, key = old.metadata.uid, old.metadata.key
+            self._lookup.forget(key)
+            if self._doubts:
+                self._doubts.add((uid, key))
+            elif self._leading:
+                self._changed.pop(key, None)  # or a namesake would inherit its turn
+                self._gone[uid] = new
+                self._wake()
 
     def _queue(self, key: Key) -> None:
         if self._leading:
             self._changed[key] = None
             self._wake()
+        elif self._doubts and (pod := self._pods.get(key)):
+            self._doubts.add((pod.metadata.uid, key))
+
+
+def _identity(pod: PodInfo) -> _Identity:
+    return (pod.uid, (pod.namespace, pod.name))
 
 
 def _is_placed(state: State, pod: Pod) -> bool:
@@ -190,11 +261,6 @@ def _is_placed(state: State, pod: Pod) -> bool:
     place = state.slot_of(known) or known
     gpus = read_isolation(pod.metadata.annotations) or place.gpus
     return pod.spec.node_name == place.node and set(gpus) == set(place.gpus)
-
-
-def _runs_as_known(pod: Pod, known: PodInfo) -> bool:
-    in_place = bool(known.node) and pod.spec.node_name == known.node
-    return in_place and known.terminating == bool(pod.metadata.deletion_timestamp)
 
 
 def _outcome(pod: Pod | None) -> str:

@@ -258,7 +258,7 @@ async def test_a_new_leader_takes_no_pod_for_gone_that_its_cache_merely_lacks(ku
     await kube.create_all([hived_pod("stays", "a", 8), hived_pod("goes", "a", 8)])
     await eventually(lambda: sum(bool(p.info.node) for p in leader.state.pods.values()) == 2)
     leader.term.cancel()
-    leader.watchers.follow()
+    leader.watchers.reset()
     await kube.delete("Pod", "goes", grace=0)
     await kube.set_phase("stays", "Running")
     await eventually(lambda: len(leader.watchers.pods.objects) == 1)
