@@ -1,4 +1,4 @@
-"""What the console costs on a large cluster: python -m benchmarks.console
+"""What the console costs on a large cluster.
 
 The real core fills the cluster, and the real API serves that state to Chromium. The map's peer is
 HiveD's tree of cells, from which a console would otherwise be drawn.
@@ -9,12 +9,10 @@ import gc
 import time
 from collections.abc import Iterator
 from itertools import pairwise
-from pathlib import Path
 from random import Random
 from types import SimpleNamespace
 from typing import Any, cast
 
-import click
 import msgspec
 from aiohttp.test_utils import TestServer
 from playwright.async_api import Page
@@ -22,9 +20,8 @@ from playwright.async_api import Page
 from api.app import create_app
 from api.console.maps import Maps
 from api.services import Services
-from benchmarks.harness import format_spread, machine, markdown_table, ratio, repeat_option, spread
+from benchmarks.harness import columns, markdown_table, median, ratio, runs_of, spread
 from benchmarks.leader import Leader
-from cellwright.commands.common import json_option, print_json
 from cellwright.dev.postgres import local_postgres
 from controlplane import intake
 from controlplane.shapes import NodeInfo
@@ -37,6 +34,7 @@ from tests.support.browser import WINDOW, chromium
 
 TEAMS = ("research", "vision", "speech", "search", "ads", "robotics", "biology", "serving")
 SIZES = ((1, 1), (1, 2), (1, 4), (1, 8), (2, 8), (4, 8), (8, 8), (32, 8))  # pods, GPUs in each
+NODES = 8_192
 BAD_NODES = 12
 PAINTS = 20
 
@@ -96,7 +94,7 @@ async def repaint_costs(page: Page) -> list[float]:
     return [(after - before) * 1000 for before, after in pairwise(busy_seconds)]
 
 
-async def paint_times(state: State, screenshot: Path | None) -> list[float]:
+async def paint_times(state: State) -> list[float]:
     async def refresh() -> None:
         """The state stands still."""
 
@@ -111,46 +109,23 @@ async def paint_times(state: State, screenshot: Path | None) -> list[float]:
             await page.goto(str(server.make_url("/")))
             await page.get_by_role("region", name="Running").wait_for()
             times = await repaint_costs(page)
-            if screenshot:
-                await page.screenshot(path=screenshot)
         await database.close()
     return times
 
 
-async def measure(nodes: int, repeat: int, screenshot: Path | None) -> dict[str, Any]:
-    state, maps = busy_cluster(nodes), Maps()
-    runs = [await server_costs(state, maps) for _ in range(repeat)]
-    series = {key: [run[key] for run in runs] for key in runs[0]}
-    return {key: spread(values) for key, values in series.items()} | {
-        "cpuRatio": ratio(series["mapMs"], series["treeMs"]),
-        "paintMs": spread(await paint_times(state, screenshot)),
-        "gangs": len(state.gangs),
-    }
+async def measure(repeat: int) -> str:
+    state, maps = busy_cluster(NODES), Maps()
+    found = columns([await server_costs(state, maps) for _ in range(repeat)])
+    rows = [
+        ["Server, one map", spread(found["mapMs"], "ms")],
+        ["The same, over the tree from `/v1/inspect`", ratio(found["mapMs"], found["treeMs"])],
+        ["Its longest step", spread(found["stepMs"], "ms")],
+        ["Size of one update", median(found["mapKb"], "kB")],
+        ["Size of that tree", median(found["treeKb"], "kB")],
+        ["Chromium, laying out and painting the whole map", spread(await paint_times(state), "ms")],
+    ]
+    return markdown_table([runs_of(repeat), f"With {len(state.gangs):,} gangs"], rows)
 
 
-@click.command()
-@click.option("--nodes", type=click.IntRange(64), default=8192, help="Of 8 GPUs each.")
-@click.option("--screenshot", type=click.Path(path_type=Path), help="Save the page as a PNG.")
-@repeat_option
-@json_option
-def main(nodes: int, screenshot: Path | None, repeat: int, as_json: bool) -> None:
-    found = asyncio.run(measure(nodes, repeat, screenshot))
-    if as_json:
-        print_json(found)
-        return
-    rows = {
-        "Server CPU for one map, ms": "mapMs",
-        "Server CPU for HiveD's tree of cells, ms": "treeMs",
-        "Map over tree": "cpuRatio",
-        "Longest step of a map, ms": "stepMs",
-        "Size of one update, kB": "mapKb",
-        "Size of the tree, kB": "treeKb",
-        "Chromium's CPU to lay out and paint the whole map, ms": "paintMs",
-    }
-    click.echo(f"{nodes * 8:,} GPUs, {found['gangs']:,} gangs; {machine()}\n")
-    table = ((name, format_spread(found[key])) for name, key in rows.items())
-    click.echo(markdown_table(("Figure", "Median (range)"), table))
-
-
-if __name__ == "__main__":
-    main()
+def report(repeat: int) -> str:
+    return asyncio.run(measure(repeat))

@@ -1,4 +1,4 @@
-"""How the core's cost grows with the cluster, the queue and the gang, and its memory with time.
+"""How the core's cost grows with the cluster, the queue and the gang.
 
 Costs are CPU time. Each ratio is a large case over a small one in the same run.
 """
@@ -10,11 +10,8 @@ from functools import partial
 from random import Random
 from typing import NamedTuple
 
-import psutil
-
-from benchmarks.harness import format_spread, markdown_table, ratio, spread
+from benchmarks.harness import markdown_table, median, ratio, runs_of
 from benchmarks.leader import TEAMS, Leader
-from controlplane.levels import Level
 
 SIZES = ((1, 1), (1, 1), (1, 2), (1, 4), (2, 4), (4, 1), (1, 8), (2, 8))  # pods, GPUs in each
 CHURNED_GANGS = 1000
@@ -127,38 +124,9 @@ def _cases() -> Iterator[Case]:
 
 def _row(case: Case, repeat: int) -> list[str]:
     small, large = zip(*((case.small(), case.large()) for _ in range(repeat)), strict=True)
-    costs = (f"{format_spread(spread(each))} µs" for each in (small, large))
-    return [case.name, *costs, format_spread(ratio(large, small)), case.target]
+    return [case.name, median(small, "µs"), median(large, "µs"), ratio(large, small), case.target]
 
 
 def report(repeat: int) -> str:
     rows = map(partial(_row, repeat=repeat), _cases())  # each cluster is dropped before the next
-    return markdown_table(["Measure", "Small", "Large", "Ratio", "Target"], rows)
-
-
-def memory_report(gangs: int = 1_000_000) -> str:
-    """Gangs come in waves that overfill 32 nodes, so some wait and some are preempted.
-
-    Every wave has new users. Run it in a process that has done nothing else.
-    """
-    leader, wave, rows = Leader(32, fair_share=True), 250, []
-    marks = {gangs * percent // 100 // wave * wave for percent in (1, 10, 25, 50, 75, 100)}
-    for done in range(wave, gangs + 1, wave):
-
-        def crowd(count: int, gpus: int, level: Level, done: int = done) -> list[str]:
-            arrivals = [
-                leader.gang(TEAMS[n % len(TEAMS)], 1, gpus, level=level, user=f"u{done}-{n % 8}")
-                for n in range(count)
-            ]
-            leader.submit(arrivals)
-            return [uid for gang in arrivals for uid in gang]
-
-        uids = crowd(wave - 20, 1, Level.OFFLINE) + crowd(16, 4, Level.OFFLINE)
-        uids += crowd(4, 8, Level.NORMAL)
-        leader.state.hash()  # as every replica does, now and then
-        leader.now_ms += 86_400_000
-        leader.run(map(leader.gone, uids))
-        if done in marks:
-            gc.collect()
-            rows.append([f"{done:,}", f"{psutil.Process().memory_info().rss / 2**20:.1f}"])
-    return markdown_table(["Gangs that have come and gone", "Resident memory (MiB)"], rows)
+    return markdown_table([runs_of(repeat), "Small", "Large", "Ratio", "Target"], rows)

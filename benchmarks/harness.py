@@ -3,44 +3,53 @@
 import os
 import platform
 import statistics
-from collections.abc import Iterable, Sequence
-from typing import TypedDict
+import sys
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
 
-import click
-
-
-class Spread(TypedDict):
-    median: float
-    min: float
-    max: float
+Figures = Mapping[str, float]  # of one run
 
 
-repeat_option = click.option(
-    "--repeat", type=click.IntRange(1), default=3, help="Runs to take the median of."
-)
+class Unavailable(Exception):
+    """A benchmark needs data that this checkout lacks."""
 
 
-def spread(values: Iterable[float]) -> Spread:
+def columns(runs: Sequence[Figures]) -> dict[str, list[float]]:
+    return {key: [run[key] for run in runs] for key in runs[0]}
+
+
+def number(value: float) -> str:
+    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+
+
+def median(values: Iterable[float], unit: str = "") -> str:
+    return f"{number(statistics.median(values))} {unit}".rstrip()
+
+
+def spread(values: Iterable[float], unit: str = "") -> str:
+    """The median, with the least and the most in brackets."""
     ordered = sorted(values)
-    return Spread(median=statistics.median(ordered), min=ordered[0], max=ordered[-1])
+    extremes = f" ({number(ordered[0])} to {number(ordered[-1])})" if len(ordered) > 1 else ""
+    return median(ordered, unit) + extremes
 
 
-def ratio(ours: Iterable[float], theirs: Iterable[float]) -> Spread:
+def ratio(ours: Iterable[float], theirs: Iterable[float]) -> str:
     """Taken run by run, so that a slow spell of the machine weighs on both sides."""
     return spread(one / other for one, other in zip(ours, theirs, strict=True))
 
 
-def format_spread(figure: Spread) -> str:
-    median = figure["median"]
-    places = 0 if median >= 100 else 1 if median >= 10 else 2
-    if figure["min"] == figure["max"]:
-        return f"{median:,.{places}f}"
-    return f"{median:,.{places}f} ({figure['min']:,.{places}f} to {figure['max']:,.{places}f})"
+def runs_of(repeat: int) -> str:
+    return f"Median of {repeat} runs" if repeat > 1 else "One run"
 
 
-def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]], note: str = "") -> str:
+    lines = [f"| {' | '.join(line)} |" for line in (header, *rows)]
+    lines.insert(1, "|---" * len(header) + "|")
+    return "\n".join(lines) + (f"\n\n{textwrap.fill(note, 100)}" if note else "")
+
+
+def progress(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
 
 
 def machine() -> str:

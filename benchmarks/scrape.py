@@ -1,4 +1,4 @@
-"""What metrics cost on a large cluster: python -m benchmarks.scrape
+"""What metrics cost on a large cluster.
 
 The gauges of 65,536 GPUs are scraped with an empty queue, and then with a long one. Counting a
 pod's events is compared with deciding and folding them. All figures are CPU time.
@@ -10,10 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any, cast
 
-import click
 from prometheus_client import CollectorRegistry, generate_latest
 
-from benchmarks.harness import format_spread, machine, markdown_table, repeat_option, spread
+from benchmarks.harness import markdown_table, runs_of, spread
 from benchmarks.leader import TEAMS, Input, Leader
 from controlplane import events as e
 from controlplane.fold import fold
@@ -43,9 +42,7 @@ def cpu_seconds(work: Callable[[], object]) -> float:
     return time.process_time() - began
 
 
-@click.command()
-@repeat_option
-def main(repeat: int) -> None:
+def report(repeat: int) -> str:
     gc.disable()  # the server all but does
     leader = CountingLeader()
     state = leader.state
@@ -64,13 +61,11 @@ def main(repeat: int) -> None:
         spec = GangSpec(f"w{n}", TEAMS[n % len(TEAMS)], root, "default", user=f"u{n % USERS}")
         fold(state, e.GangArrived(leader.now_ms, spec.name, spec))
     rows = [
-        ["A scrape, nothing waiting (ms)", format_spread(spread(idle))],
-        [f"A scrape, {WAITING:,} waiting (ms)", format_spread(spread(scrapes_ms()))],
-        ["Counting, for each pod (µs)", f"{1e6 * leader.counting_seconds / leader.bound:.1f}"],
-        ["Counting over deciding and folding", f"{leader.counting_seconds / deciding:.1%}"],
+        ["A scrape of the cluster's gauges", spread(idle, "ms")],
+        [f"The same with {WAITING:,} gangs waiting", spread(scrapes_ms(), "ms")],
+        [
+            "Counting events, beside deciding and folding",
+            f"{leader.counting_seconds / deciding:.1%}",
+        ],
     ]
-    click.echo(f"{markdown_table(['', 'CPU time'], rows)}\n\n{machine()}")
-
-
-if __name__ == "__main__":
-    main()
+    return markdown_table([runs_of(repeat), f"CPU with {NODES * 8:,} GPUs"], rows)

@@ -1,4 +1,4 @@
-"""Submitting jobs beside creating pods, and with a long queue: python -m benchmarks.submits
+"""Submitting jobs beside creating pods, and with a long queue.
 
 Both servers check the caller's token, and wait for the disk before they answer. Cellwright is
 called without TLS. No node exists, so every job stays queued and every pod pending.
@@ -7,54 +7,32 @@ called without TLS. No node exists, so every job stays queued and every pod pend
 import asyncio
 import itertools
 import statistics
-import sys
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from typing import Any, NamedTuple
 
 import aiohttp
-import click
 import uvloop
-import yaml
 
-from benchmarks.harness import format_spread, machine, markdown_table, ratio, repeat_option, spread
-from cellwright.commands.common import json_option, print_json
-from cellwright.dev.client import CONNECTIONS, KubeClient
-from cellwright.dev.cluster import Cluster, local_cluster
-from cellwright.dev.postgres import local_postgres
-from cellwright.dev.workspace import HOST, Workspace
+from benchmarks.harness import Figures, columns, markdown_table, median, ratio, runs_of
+from benchmarks.sites import Site, new_site
+from cellwright.dev.client import CONNECTIONS
 from tests.support.jobs import job
 from tests.support.objects import pod, rack_config
 
-SHORT_QUEUE = 100
+SHORT_QUEUE, LONG_QUEUE = 100, 100_000
+BURST = 3_000
 SAMPLES = 50
-READY_SECONDS = 120
 
-FIGURES = {
-    "submitsPerSecond": "Jobs submitted a second",
-    "podsPerSecond": "Pods created a second",
-    "submitMsShort": "One submit (ms), short queue",
-    "submitMsLong": "One submit (ms), long queue",
-    "pageMsShort": "A page of 100 jobs (ms), short queue",
-    "pageMsLong": "A page of 100 jobs (ms), long queue",
-}
-RATIOS = {
-    "submitsToPods": ("submitsPerSecond", "podsPerSecond", "Submits to pod creations (goal: 2+)"),
-    "submitLongToShort": ("submitMsLong", "submitMsShort", "Submit, long to short (goal: to 2)"),
-    "pageLongToShort": ("pageMsLong", "pageMsShort", "Page, long to short (goal: to 2)"),
+ROWS = {  # the two figures, their unit, and the target for their ratio
+    "Jobs submitted a second, against pods created": ("submits", "pods", "", "at least 2"),
+    "One submit, with 100,000 jobs queued against 100": ("late", "early", "ms", "at most 2"),
+    "A page of 100 jobs, likewise": ("latePage", "earlyPage", "ms", "at most 2"),
 }
 
 Call = Callable[[], Awaitable[object]]
 
 
-class Load(NamedTuple):
-    burst: int
-    queued: int
-    clients: int
-
-
-async def per_second(call: Call, times: int, clients: int) -> float:
+async def per_second(call: Call, times: int) -> float:
     turns = iter(range(times))
 
     async def client() -> None:
@@ -62,7 +40,7 @@ async def per_second(call: Call, times: int, clients: int) -> float:
             await call()
 
     began = time.perf_counter()
-    await asyncio.gather(*(client() for _ in range(clients)))
+    await asyncio.gather(*(client() for _ in range(CONNECTIONS)))
     return times / (time.perf_counter() - began)
 
 
@@ -81,14 +59,6 @@ class Api:
         self._numbers = itertools.count()
         self.submitted = 0
 
-    async def ready(self) -> None:
-        async with asyncio.timeout(READY_SECONDS):
-            while True:
-                with suppress(aiohttp.ClientError):
-                    async with self._session.get("/readyz"):
-                        return
-                await asyncio.sleep(0.1)
-
     async def submit(self) -> None:
         name = f"job{next(self._numbers)}"
         headers = {"Idempotency-Key": name}
@@ -101,77 +71,41 @@ class Api:
             assert len((await answer.json())["items"]) == SHORT_QUEUE
 
 
-async def measure(cluster: Cluster, url: str, load: Load) -> dict[str, float]:
-    headers = {"Authorization": f"Bearer {cluster.token}"}
-    async with aiohttp.ClientSession(url, headers=headers, raise_for_status=True) as session:
+async def jobs_figures(site: Site) -> Figures:
+    replica = await site.serve(rack_config({"a": 2}), auth="kubernetes")
+    headers = {"Authorization": f"Bearer {site.cluster.token}"}
+    async with aiohttp.ClientSession(
+        replica.url, headers=headers, raise_for_status=True
+    ) as session:
         api = Api(session)
-        await api.ready()
-        await per_second(api.submit, SHORT_QUEUE, load.clients)
-        figures = {"pageMsShort": await median_ms(api.page)}
-        figures["submitMsShort"] = await median_ms(api.submit)
-        figures["submitsPerSecond"] = await per_second(api.submit, load.burst, load.clients)
-        await per_second(api.submit, max(0, load.queued - api.submitted), load.clients)
-        figures["pageMsLong"] = await median_ms(api.page)
-        figures["submitMsLong"] = await median_ms(api.submit)
-        return figures
+        await per_second(api.submit, SHORT_QUEUE)
+        figures = {"earlyPage": await median_ms(api.page), "early": await median_ms(api.submit)}
+        figures["submits"] = await per_second(api.submit, BURST)
+        await per_second(api.submit, LONG_QUEUE - api.submitted)
+        figures |= {"latePage": await median_ms(api.page), "late": await median_ms(api.submit)}
+    replica.kill()  # so that the API server has no watch of ours to feed
+    return figures
 
 
-async def pods_per_second(cluster: Cluster, load: Load) -> float:
-    async with KubeClient(cluster) as kube:
-        numbers = itertools.count()
+async def pods_per_second(site: Site) -> float:
+    numbers = itertools.count()
 
-        async def create() -> None:
-            await kube.create(pod(f"pod{next(numbers)}", 8))
+    async def create() -> None:
+        await site.client.create(pod(f"pod{next(numbers)}", 8))
 
-        await per_second(create, SHORT_QUEUE, load.clients)
-        return await per_second(create, load.burst, load.clients)
-
-
-def run_once(load: Load) -> dict[str, float]:
-    with local_cluster(durable=True) as cluster:
-        with local_postgres(durable=True) as postgres, Workspace() as workspace:
-            (workspace.path / "config.yaml").write_text(yaml.safe_dump(rack_config({"a": 2})))
-            address = f"{HOST}:{workspace.free_port()}"
-            flags = [
-                "--config=config.yaml",
-                f"--database-url={postgres.url}",
-                f"--kubeconfig={cluster.kubeconfig}",
-                f"--listen={address}",
-            ]
-            workspace.start("cellwright", [sys.executable, "-m", "cellwright", "serve", *flags])
-            figures = uvloop.run(measure(cluster, f"http://{address}", load))
-        # Cellwright has stopped, so the API server has no watch of ours to feed.
-        return figures | {"podsPerSecond": uvloop.run(pods_per_second(cluster, load))}
+    await per_second(create, SHORT_QUEUE)
+    return await per_second(create, BURST)
 
 
-def summarize(runs: list[dict[str, float]], queued: int) -> dict[str, Any]:
-    columns = {key: [figures[key] for figures in runs] for key in FIGURES}
-    return {
-        "machine": machine(),
-        "queued": queued,
-        "repeat": len(runs),
-        "figures": {key: spread(column) for key, column in columns.items()},
-        "ratios": {key: ratio(columns[a], columns[b]) for key, (a, b, _) in RATIOS.items()},
-    }
+async def measure() -> Figures:
+    async with new_site(durable_etcd=True) as site:
+        return {**await jobs_figures(site), "pods": await pods_per_second(site)}
 
 
-@click.command(help=__doc__)
-@click.option("--burst", type=click.IntRange(1), default=3_000, help="Submits, and pods, to time.")
-@click.option("--queued", type=click.IntRange(1), default=100_000, help="The long queue.")
-@click.option("--clients", type=click.IntRange(1, CONNECTIONS), default=CONNECTIONS)
-@repeat_option
-@json_option
-def main(burst: int, queued: int, clients: int, repeat: int, as_json: bool) -> None:
-    result = summarize([run_once(Load(burst, queued, clients)) for _ in range(repeat)], queued)
-    if as_json:
-        print_json(result)
-        return
-    rows = [(words, format_spread(result["figures"][key])) for key, words in FIGURES.items()]
-    rows += [(words, format_spread(result["ratios"][key])) for key, (*_, words) in RATIOS.items()]
-    click.echo(f"Queues of {SHORT_QUEUE} and {queued:,}; {clients} clients; median of {repeat}")
-    click.echo(f"{machine()}\n")
-    click.echo(markdown_table(("Measure", "Result"), rows))
-
-
-if __name__ == "__main__":
-    main()
+def report(repeat: int) -> str:
+    found = columns([uvloop.run(measure()) for _ in range(repeat)])
+    rows = [
+        [title, median(found[a], unit), median(found[b], unit), ratio(found[a], found[b]), target]
+        for title, (a, b, unit, target) in ROWS.items()
+    ]
+    return markdown_table([runs_of(repeat), "", "Against", "Ratio", "Target"], rows)

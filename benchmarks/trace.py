@@ -1,15 +1,10 @@
-"""Every policy on one trace: the figures and the plot of docs/simulator.md, and what they cost.
-
-python -m benchmarks.trace --config CLUSTER.yaml --trace JOBS.csv.gz [--plot docs/simulator.svg]
-"""
+"""Every policy on a production trace: the figures and the plot of docs/simulator.md."""
 
 import time
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
-import click
-
-from benchmarks.harness import machine, markdown_table
+from benchmarks.harness import Unavailable, markdown_table, progress
+from benchmarks.pages import DOCS
 from cellwright.commands.files import load_config_file
 from cellwright.simulator.engine import Outcome
 from cellwright.simulator.figures import Run, summarize
@@ -20,8 +15,9 @@ from cellwright.simulator.policies import PRIVATE, Policy, read_policies
 from cellwright.simulator.study import Result, Scenario, Study
 from cellwright.simulator.trace import Job
 from controlplane.config.model import Config
+from tests.support.shared import SHARED
 
-_FILE = click.Path(exists=True, dir_okay=False)
+CONFIG, TRACE = SHARED / "traces/itp-cluster.yaml", SHARED / "traces/itp.csv.gz"
 _TITLES = (
     "Policy|Mean wait|p99 wait|Mean delay|Start later|Finish later|Worst|Preemptions|"
     "Lost GPU-hours|Fragmented|CPU seconds"
@@ -35,7 +31,7 @@ def timed(config: Config, jobs: list[Job], policy: Policy) -> tuple[list[Outcome
     for task in Study(jobs, {"": config}).tasks(Scenario("", policy), jobs):
         by_id.update(zip((job.id for job in task.jobs), task.run(), strict=True))
     seconds = time.process_time() - began
-    click.echo(f"{policy}: {len(jobs):,} jobs in {seconds:.1f} s", err=True)
+    progress(f"{policy}: {len(jobs):,} jobs in {seconds:.1f} s")
     return [by_id.get(job.id, Outcome()) for job in jobs], seconds
 
 
@@ -55,12 +51,11 @@ def row(run: Run, seconds: float) -> list[str]:
     ]
 
 
-@click.command(help=__doc__)
-@click.option("--config", "config_path", type=_FILE, required=True)
-@click.option("--trace", type=_FILE, required=True)
-@click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="Write an SVG here.")
-def main(config_path: str, trace: str, plot: Path | None) -> None:
-    config, jobs = load_config_file(config_path).config, read_trace(Path(trace).read_bytes()).jobs
+def report(repeat: int) -> str:
+    """One run, since all but the CPU time is the same in each."""
+    if not TRACE.exists():
+        raise Unavailable(f"{TRACE} is absent")
+    config, jobs = load_config_file(str(CONFIG)).config, read_trace(TRACE.read_bytes()).jobs
     policies, cells = read_policies(["all"]), Policy("cells")
     tenth = sorted(jobs, key=lambda job: job.submit_ms)[: max(1, len(jobs) // 10)]
     with ProcessPoolExecutor() as pool:
@@ -72,11 +67,7 @@ def main(config_path: str, trace: str, plot: Path | None) -> None:
     ]
     runs = summarize(results, []).runs
     rows = (row(run, done[policy][1]) for run, policy in zip(runs, policies, strict=True))
-    click.echo(f"{len(jobs):,} jobs; {machine()}\n\n{markdown_table(_TITLES.split('|'), rows)}\n")
-    click.echo(f"All jobs cost {done[cells][1] / tenth_seconds:.1f} times the first tenth (cells).")
-    if plot:
-        plot.write_text(side_by_side(*headline_plots(runs)), encoding="utf-8")
-
-
-if __name__ == "__main__":
-    main()
+    (DOCS / "simulator.svg").write_text(side_by_side(*headline_plots(runs)), encoding="utf-8")
+    growth = done[cells][1] / tenth_seconds
+    note = f"Under `cells`, all the jobs cost {growth:.1f} times as much CPU as the first tenth."
+    return markdown_table(_TITLES.split("|"), rows, note)

@@ -1,0 +1,31 @@
+"""Which benchmarks there are, and how one is run."""
+
+import importlib
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
+# Each is a module whose `report(repeat)` measures, and returns Markdown.
+BENCHMARKS = (
+    "end_to_end",
+    "core",
+    "bursts",
+    "large_cluster",
+    "million_gangs",
+    "soak",
+    "chaos",
+    "replay",
+    "submits",
+    "trace",
+    "console",
+    "scrape",
+)
+
+
+def measure(name: str, repeat: int) -> str:
+    return importlib.import_module(f"benchmarks.{name}").report(repeat)
+
+
+def measure_apart(name: str, repeat: int) -> str:
+    """In a new process, so that no benchmark inherits another's heap or settings."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(measure, name, repeat).result()
