@@ -9,8 +9,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import asyncpg
-from sqlalchemy import TextClause, event, text
-from sqlalchemy.dialects.postgresql.asyncpg import dialect
+from sqlalchemy import Dialect, TextClause, event, text
 from sqlalchemy.exc import DBAPIError, DisconnectionError, SQLAlchemyError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 from sqlalchemy.pool import ConnectionPoolEntry
@@ -66,10 +65,12 @@ class Database:
 
         Every round waits for this, so it goes straight to the driver, at a third of the CPU.
         """
-        sql, names = _compile(statement.text)
+        engine = self._engine or await self._open()
+        sql, names = _compile(statement.text, engine.dialect)
         values = [(parameters or {})[name] for name in names]
+        failures = (*_FAILURES, engine.dialect.loaded_dbapi.Error)  # the last, of a new connection
         try:
-            lent = await (self._engine or await self._open()).raw_connection()
+            lent = await engine.raw_connection()
             driver: Any = lent.driver_connection
             deadline = _cut_after(timeout, driver)
             try:
@@ -82,7 +83,7 @@ class Database:
             finally:
                 deadline.cancel()
                 lent.close()
-        except _FAILURES as error:
+        except failures as error:
             raise self._explain(error) from error
         return rows
 
@@ -189,9 +190,9 @@ def _cut_after(seconds: float, driver: asyncpg.Connection) -> asyncio.TimerHandl
 
 
 @lru_cache(maxsize=256)
-def _compile(sql: str) -> tuple[str, Sequence[str]]:
+def _compile(sql: str, dialect: Dialect) -> tuple[str, Sequence[str]]:
     """The SQL with numbered parameters, and their names in that order."""
-    compiled = text(sql).compile(dialect=dialect(paramstyle="numeric_dollar"))
+    compiled = text(sql).compile(dialect=dialect)
     return compiled.string, compiled.positiontup or ()
 
 

@@ -1,6 +1,7 @@
 """What only the real database can show."""
 
 import asyncio
+import contextlib
 
 import pytest
 from sqlalchemy import inspect, text
@@ -97,6 +98,16 @@ async def test_one_lost_connection_stands_for_all_idle_ones(database_url, proxy)
     await asyncio.wait([slow])
     assert await backends()
     await database.close()
+
+
+async def test_a_database_that_goes_away_under_us_is_an_error_like_any(postgres, database):
+    admin, name = Database(postgres.url), database.label.rpartition("/")[2]
+    await admin.execute(text(f"DROP DATABASE {name} WITH (FORCE)"))
+    await admin.close()
+    with contextlib.suppress(StoreUnavailable):  # the old connection may not have heard yet
+        await database.execute(text("SELECT 1"))
+    with pytest.raises(AccessRefused, match="does not exist"):
+        await database.execute(text("SELECT 1"))
 
 
 async def test_hints_resume_after_a_cut(database, database_url, proxy, postgres_store):
