@@ -96,7 +96,7 @@ class Planner:
             self._list_everyone(state)
         if agenda.hardware_changed:
             agenda.hardware_changed = False
-            self._dispatcher.doubt_reservations(state)
+            self._dispatcher.hindsight.note_new_hardware(state)
 
     def _list_everyone(self, state: State) -> None:
         active: list[Gang] = []

@@ -15,6 +15,8 @@ from controlplane.records import Gang, Pod, Slot
 
 T = TypeVar("T", bound=Hashable)
 
+_LARGEST_CACHED = 8192  # bytes of a gang's tree
+
 # Gives an equal value that it was given before, or else the value itself.
 shared = cast("Callable[[T], T]", lru_cache(maxsize=16_384)(lambda value: value))
 
@@ -35,10 +37,11 @@ def _with_shared_shapes(group: Group) -> Group:
 
 
 def shared_spec(spec: GangSpec) -> GangSpec:
+    body = msgspec.json.encode(spec.root)
     return replace(
         spec,
         team=shared(spec.team),
-        root=_group(msgspec.json.encode(spec.root)),
+        root=_group(body) if len(body) <= _LARGEST_CACHED else _with_shared_shapes(spec.root),
         namespace=shared(spec.namespace),
         source=shared(spec.source),
         user=shared(spec.user),

@@ -151,9 +151,16 @@ def _minimum(state: State, gang: Gang) -> list[Member] | Wait:
     sets = list(spec.root.all_sets())
     if spec.managed:
         return [member for each in sets for member in declared(spec, each, range(each.minimum))]
-    pending = pending_by_set(state, gang)
-    if not pending:
+    arrived = state.members[gang.id].pending.values()
+    if not arrived:
         return Wait(Reason.MISSING_PODS, "it has no pod to place")
+    needed = sum(each.minimum for each in sets)
+    # Each new count is logged and written to every pod, which a large gang cannot afford.
+    counted = needed <= _MOST_COUNTED
+    too_few = not counted and len(arrived) < sum(s.minimum for s in sets if not s.template)
+    if too_few and not [pod for pod in arrived if pod.info.gates]:
+        return _short_of_pods(needed, None)  # without sorting them all again for each that comes
+    pending = pending_by_set(state, gang)
     ready: dict[str, list[Pod]] = {}
     gated: list[Pod] = []
     absent = 0
@@ -164,9 +171,6 @@ def _minimum(state: State, gang: Gang) -> list[Member] | Wait:
         absent += 0 if each.template else unseen
         if short := each.minimum - len(ready[each.name]) - unseen:
             gated += [pod for pod in pods if pod.info.gates][:short]
-    needed = sum(each.minimum for each in sets)
-    # Each new count is logged and written to every pod, which a large gang cannot afford.
-    counted = needed <= _MOST_COUNTED
     if gated and state.config.settings.scheduling_gates:
         gates = listed(sorted({gate for pod in gated for gate in pod.info.gates}))
         how_many = len(gated) if counted else "some"
@@ -174,8 +178,7 @@ def _minimum(state: State, gang: Gang) -> list[Member] | Wait:
         message = f"{how_many} of the {count_of(needed, 'pod')} needed {verb} gated by {gates}"
         return Wait(Reason.GATED, message)
     if absent or gated:
-        there = f"only {needed - absent - len(gated)}" if counted else "not all"
-        return Wait(Reason.MISSING_PODS, f"{there} of the {needed} pods needed are there")
+        return _short_of_pods(needed, needed - absent - len(gated) if counted else None)
     members: list[Member] = []
     for each in sets:
         pods = ready[each.name]
@@ -184,6 +187,11 @@ def _minimum(state: State, gang: Gang) -> list[Member] | Wait:
     if not any(ready.values()):
         return _first_extra(gang, pending, members)
     return members
+
+
+def _short_of_pods(needed: int, there: int | None) -> Wait:
+    how_many = "not all" if there is None else f"only {there}"
+    return Wait(Reason.MISSING_PODS, f"{how_many} of the {needed} pods needed are there")
 
 
 def _first_extra(

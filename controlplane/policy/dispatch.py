@@ -11,6 +11,7 @@ from controlplane.policy.admission import Demands
 from controlplane.policy.agenda import Agenda, Need
 from controlplane.policy.diagnosis import Diagnosis, say
 from controlplane.policy.elastic import rescale
+from controlplane.policy.hindsight import Hindsight
 from controlplane.policy.lanes import Lane, Lanes
 from controlplane.policy.queue import Turn, turn
 from controlplane.policy.reservation import Ahead
@@ -25,7 +26,6 @@ from controlplane.policy.start import (
 from controlplane.reasons import Reason, Wait
 from controlplane.records import Gang
 from controlplane.rosters import queue_key
-from controlplane.state import State
 from controlplane.usage import virtual_runtime
 
 Guard = Callable[[Draft, str, str], AbstractContextManager[None]]  # contains one gang's fault
@@ -41,13 +41,7 @@ class Dispatcher:
         self._agenda, self._guard, self._explains = agenda, guard, explains
         self._demands = Demands()
         self._own, self._loans = Lanes(), Lanes()
-        self._hopeless: dict[str, int] = {}
-        self._doubtful: set[str] = set()
-
-    def doubt_reservations(self, state: State) -> None:
-        """The hardware has changed, so who can reserve what is worked out again."""
-        self._hopeless.clear()
-        self._doubtful = {each for roster in state.rosters.values() for each in roster.reserving}
+        self.hindsight = Hindsight()
 
     def enqueue(self, draft: Draft, gang: Gang) -> int | None:
         """Put a gang in its lanes, or say why it cannot be tried. Gives when to look again."""
@@ -98,8 +92,7 @@ class Dispatcher:
                 lane.refused_when = None
 
     def leave(self, gang_id: str) -> None:
-        self._hopeless.pop(gang_id, None)
-        self._doubtful.discard(gang_id)
+        self.hindsight.forget(gang_id)
         self._leave(self._own, gang_id)
         if self._loans.by_team:
             self._leave(self._loans, gang_id)
@@ -122,10 +115,7 @@ class Dispatcher:
 
     def _serve_lanes(self, draft: Draft, team: str) -> bool:
         """True if the team needs another pass."""
-        ahead, reserves = (
-            Ahead(self._hopeless, self._doubtful),
-            draft.state.policy(team).reservation,
-        )
+        ahead, reserves = Ahead(self.hindsight), draft.state.policy(team).reservation
         lanes = list(self._own.by_team[team].values())
         if len(lanes) > 1:
             lanes.sort(key=lambda lane: _turn(draft, lane))
@@ -196,7 +186,8 @@ class Dispatcher:
         assert first
         lane.refusal, lane.need = first, _need(first)
         lane.refused_when = self._moment(lane)
-        self._agenda.set_timer(("team", lane.team), first.retry_ms, sooner_only=True)
+        for at_ms in filter(None, (first.retry_ms, first.look_again_ms)):
+            self._agenda.set_timer(("team", lane.team), at_ms, sooner_only=True)
         return False
 
     def _explain(self, draft: Draft, demand: Demand, refusal: Refusal) -> Reason | None:

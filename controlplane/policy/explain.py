@@ -9,6 +9,7 @@ from controlplane.placement.demand import Demand
 from controlplane.policy import queue
 from controlplane.policy.admission import demand_of
 from controlplane.policy.diagnosis import Diagnosis
+from controlplane.policy.hindsight import Hindsight
 from controlplane.policy.reservation import Ahead
 from controlplane.policy.start import may_burst, start_in_own_cells, start_on_loan
 from controlplane.policy.words import count_of
@@ -65,7 +66,7 @@ def try_now(draft: Draft, gang: Gang) -> Wait | None:
 
 
 def _ahead_of(state: State, gang: Gang, now_ms: int) -> Ahead:
-    ahead, team = Ahead(), gang.spec.team
+    ahead, team = Ahead(Hindsight()), gang.spec.team
     if not state.policy(team).reservation:
         return ahead
     earlier = takewhile(lambda other: other.id != gang.id, queue.in_order(state, team, now_ms))

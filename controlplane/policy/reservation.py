@@ -12,6 +12,7 @@ from controlplane.placement.demand import Demand, Source
 from controlplane.placement.fence import Fence, Fences
 from controlplane.placement.find import NoRoom, Placement
 from controlplane.placement.plan import Terms
+from controlplane.policy.hindsight import Hindsight
 from controlplane.policy.quotas import count_kept, reserve_count, still_awaited
 from controlplane.policy.shortlist import first_few, is_large, running_near
 from controlplane.policy.victims import (
@@ -36,12 +37,8 @@ _HOPELESS_FOR_MS = 60_000  # other teams and other schedulers' pods may be out o
 class Ahead:
     """The gangs that were tried first and must wait. They reserve only once that matters."""
 
-    def __init__(
-        self, hopeless: dict[str, int] | None = None, doubtful: set[str] | None = None
-    ) -> None:
-        # No ending job would help these, so they are not asked again until the time given.
-        self._hopeless = {} if hopeless is None else hopeless
-        self._doubtful = set() if doubtful is None else doubtful  # hardware changed under them
+    def __init__(self, hindsight: Hindsight) -> None:
+        self.hindsight = hindsight
         self._waiting: deque[Demand] = deque()
         self._fences: Fences = {}
         self.ids: set[str] = set()
@@ -55,12 +52,12 @@ class Ahead:
         while self._waiting:
             demand = self._waiting.popleft()
             gang = draft.state.gangs[demand.gang.id]
-            if self._hopeless.get(gang.id, 0) > draft.now_ms:
+            if self.hindsight.hopeless.get(gang.id, 0) > draft.now_ms:
                 continue
             reservation = gang.reservation
             if not self._still_holds(draft.state, gang):
                 reservation = self._reserve(draft, demand)
-                self._doubtful.discard(gang.id)
+                self.hindsight.doubtful.discard(gang.id)
                 if reservation != gang.reservation:
                     draft.emit(CellsReserved(draft.now_ms, gang.id, reservation))
             if reservation:
@@ -70,7 +67,8 @@ class Ahead:
 
     def _still_holds(self, state: State, gang: Gang) -> bool:
         reservation = gang.reservation
-        if reservation is None or reservation.pool in self._fences or gang.id in self._doubtful:
+        is_doubtful = gang.id in self.hindsight.doubtful
+        if reservation is None or reservation.pool in self._fences or is_doubtful:
             return False
         # If its cells are clear and it still waits, something else keeps it off them.
         return not (reservation.cells and _preempts(gang)) or any(_awaited(state, reservation))
@@ -95,7 +93,7 @@ class Ahead:
             if not isinstance(found, NoRoom):
                 return _reservation(found[1], _is_choosy(demand, open_))
         if len(open_) == len(sources):
-            self._hopeless[demand.gang.id] = draft.now_ms + _HOPELESS_FOR_MS
+            self.hindsight.hopeless[demand.gang.id] = draft.now_ms + _HOPELESS_FOR_MS
         return None
 
 

@@ -5,14 +5,20 @@ from itertools import chain, islice
 
 from controlplane.placement.demand import Demand, Source
 from controlplane.records import Gang
+from controlplane.rosters import standing
 from controlplane.state import State
 
-_MOST_COMPARED = 512  # in a team with up to so many running gangs, all are compared
+_MOST_COMPARED = 512  # up to so many gangs are all compared
 _SPARE = 16  # promising gangs, and roomy nodes, beyond one for each pod
 
 
 def is_large(state: State, team: str) -> bool:
     return len(state.rosters[team].running) > _MOST_COMPARED
+
+
+def outranks_many(state: State, gang: Gang) -> bool:
+    running = state.rosters[gang.spec.team].running
+    return running.bisect_left((standing(gang.spec), "")) > _MOST_COMPARED
 
 
 def first_few(demand: Demand, gangs: Iterable[Gang]) -> list[Gang]:

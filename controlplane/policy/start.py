@@ -14,11 +14,12 @@ from controlplane.placement.harm import breaks_budget
 from controlplane.placement.in_place import Holds, bare
 from controlplane.placement.plan import Terms
 from controlplane.placement.sparing import spare_borrowers
+from controlplane.policy.hindsight import Fruitless
 from controlplane.policy.limits import is_limited, over_limit
 from controlplane.policy.quotas import within_quota
 from controlplane.policy.reclaim import Reclaim, Wanted
 from controlplane.policy.reservation import Ahead, reserved_until_ms
-from controlplane.policy.shortlist import first_few, is_large, running_near
+from controlplane.policy.shortlist import first_few, outranks_many, running_near
 from controlplane.policy.victims import (
     Victim,
     displace,
@@ -31,6 +32,8 @@ from controlplane.records import Gang
 from controlplane.rosters import declared_end_ms, standing
 from controlplane.state import State
 
+_FRUITLESS_FOR_MS = 10_000
+
 
 @dataclass(slots=True)
 class Refusal:
@@ -42,6 +45,7 @@ class Refusal:
     reserved_until_ms: int = 0
     preemptible_gpus: int = 0
     retry_ms: int | None = None  # when a possible victim loses its protection
+    look_again_ms: int | None = None  # when all of a large team's gangs may be looked at again
 
     def blame(self, fences: Fences) -> None:
         self.reserved_for = next(iter(fences.values())).holder
@@ -144,16 +148,22 @@ def _preempt(
     state, now = draft.state, draft.now_ms
     if gang.run or not may_have_victims(state, gang):
         return None
-    if is_large(state, gang.spec.team) and (
-        choice := _preempt_nearby(draft, demand, sources, ahead)
-    ):
-        return choice
+    fruitless = ahead.hindsight.fruitless
+    if many := outranks_many(state, gang):
+        if choice := _preempt_nearby(draft, demand, sources, ahead):
+            return choice
+        if (known := fruitless.get(gang.id)) and now < known.until_ms:
+            refusal.look_again_ms, refusal.preemptible_gpus = known.until_ms, known.preemptible_gpus
+            refusal.room = known.room if known.room.searched else refusal.room
+            return None
     candidates, refusal.retry_ms = preemptible(state, gang, now)
     refusal.preemptible_gpus = _usable_gpus(state, gang, candidates, sources)
     room = make_room(draft, demand, candidates, Terms(now), sources)
     if isinstance(room, NoRoom):
         if room.searched:  # the victims would make room enough, so something else is in the way
             refusal.room = room
+        if many:
+            fruitless[gang.id] = Fruitless(now + _FRUITLESS_FOR_MS, refusal.preemptible_gpus, room)
     elif fences := _fences(draft, ahead, sources):
         refusal.blame(fences)
         room = make_room(draft, demand, candidates, Terms(now, fences=fences), sources)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from controlplane.policy import shortlist, victims
+from controlplane.policy import shortlist, start, victims
 from tests.controlplane.clusters import cluster
 from tests.controlplane.driver import Driver, decisions
 
@@ -56,3 +56,16 @@ def test_the_head_reserves_the_node_whose_gangs_declare_the_earliest_end(core):
     core.finish("g10", "g20")
     assert decisions(core.submit("later", "a", [4])) == ["place later"]
     assert decisions(core.finish("g11")) == ["place head"]
+
+
+def test_a_fruitless_look_at_the_whole_team_is_repeated_only_after_a_pause(core, monkeypatch):
+    fill(core, lambda n: {"priority": n % 2})
+    looks, usable_gpus = [], start._usable_gpus
+    monkeypatch.setattr(start, "_usable_gpus", lambda *a: looks.append(1) or usable_gpus(*a))
+    core.submit("claim", "a", [8], priority=1)
+    for n in (0, 2, 4):
+        core.finish(f"g{n}")
+    assert decisions(core.finish("g7")) == []  # its node is not among the few
+    assert len(looks) == 1
+    assert core.gang("claim").wait.reason == "Fragmented"
+    assert decisions(core.wait(10)) == ["evict g6", "hold claim"]
