@@ -73,7 +73,9 @@ class Replica:
             f"--listen={HOST}:{self.port}",
             *self._flags,
         ]
-        self.service = self._workspace.start(self.name, command, env=environment(self._env))
+        # A killed replica leaves its copy of the kubeconfig's certificate behind.
+        env = environment(self._env) | {"TMPDIR": str(self._workspace.path)}
+        self.service = self._workspace.start(self.name, command, env=env)
 
     async def ready(self):
         async def answers():
