@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import re
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -72,16 +72,14 @@ class Database:
         try:
             lent = await engine.raw_connection()
             driver: Any = lent.driver_connection
-            deadline = _cut_after(timeout, driver)
             try:
-                rows: Sequence[Sequence[Any]] = await driver.fetch(sql, *values)
+                with self._deadline(driver, timeout):
+                    rows: Sequence[Sequence[Any]] = await driver.fetch(sql, *values)
             except BaseException as error:
-                self._losses += driver.is_closed()
                 if not isinstance(error, asyncpg.PostgresError):
                     driver.terminate()  # the statement may still be under way
                 raise
             finally:
-                deadline.cancel()
                 lent.close()
         except failures as error:
             raise self._explain(error) from error
@@ -124,14 +122,26 @@ class Database:
         try:
             async with engine.connect() as connection:
                 driver: Any = (await connection.get_raw_connection()).driver_connection
-                deadline = _cut_after(timeout, driver) if timeout else None
-                try:
+                with self._deadline(driver, timeout):
                     yield connection
-                finally:
-                    if deadline:
-                        deadline.cancel()
         except _FAILURES as error:
             raise self._explain(error) from error
+
+    @contextlib.contextmanager
+    def _deadline(self, driver: asyncpg.Connection, seconds: float | None) -> Iterator[None]:
+        # Cancelling would ask the server to stop, and a silent server never answers.
+        loop = asyncio.get_running_loop()
+        timer = None if seconds is None else loop.call_later(seconds, driver.terminate)
+        try:
+            yield
+        except Exception as error:
+            self._losses += driver.is_closed()
+            if driver.is_closed() and isinstance(error, AttributeError):
+                raise TimeoutError from error  # asyncpg's, if it is cut between two of its steps
+            raise
+        finally:
+            if timer:
+                timer.cancel()
 
     async def _open(self) -> AsyncEngine:
         async with self._opening:
@@ -182,11 +192,6 @@ class Database:
         if code in _REFUSALS or isinstance(cause, asyncpg.ClientConfigurationError):
             return AccessRefused(message)
         return StoreUnavailable(message)
-
-
-def _cut_after(seconds: float, driver: asyncpg.Connection) -> asyncio.TimerHandle:
-    """Cancelling would ask the server to stop, and a silent server never answers."""
-    return asyncio.get_running_loop().call_later(seconds, driver.terminate)
 
 
 @lru_cache(maxsize=256)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 
 import pytest
 from sqlalchemy import inspect, text
@@ -108,6 +109,17 @@ async def test_a_database_that_goes_away_under_us_is_an_error_like_any(postgres,
         await database.execute(text("SELECT 1"))
     with pytest.raises(AccessRefused, match="does not exist"):
         await database.execute(text("SELECT 1"))
+
+
+async def test_a_deadline_that_falls_as_an_answer_comes_is_no_other_error(database):
+    """As when a frozen process wakes."""
+    for number in range(5):
+        await database.execute(text("SELECT 1"))
+        asyncio.get_running_loop().call_later(0.001, time.sleep, 0.05)
+        slow_to_prepare = text(f"SELECT {number}" + " UNION SELECT 0" * 500)
+        with contextlib.suppress(StoreUnavailable):
+            await database.execute(slow_to_prepare, timeout=0.02)
+    assert await database.execute(text("SELECT 1")) == [(1,)]
 
 
 async def test_hints_resume_after_a_cut(database, database_url, proxy, postgres_store):
