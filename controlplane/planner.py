@@ -43,7 +43,7 @@ class Planner:
         self._begun = self._is_forecast = only is not None
         self._agenda.look_at(only or ())
         # Under a new planner or config, every gang gets a look. Those at rest can have it last.
-        self._backlog: list[str] = []
+        self._backlog: dict[str, list[str]] = {}  # by team
         self._at_rest: list[str] = []
 
     @property
@@ -72,12 +72,8 @@ class Planner:
                 self._watch_pod(draft, agenda.pods.popitem()[0])
             elif agenda.gangs:
                 self._tend(draft, *agenda.gangs.popitem(False))
-            elif self._backlog:
-                self._tend(draft, self._backlog.pop(), Look.WHOLE)
             elif agenda.teams:
-                team = agenda.teams.popitem(False)[0]
-                with self._guard(draft, "team", team):
-                    self._dispatcher.serve(draft, team)
+                self._serve(draft, agenda.teams.popitem(False)[0])
             elif agenda.loans_due:
                 agenda.loans_due = False
                 self._dispatcher.lend(draft)
@@ -108,9 +104,20 @@ class Planner:
                 self._at_rest.append(gang_id)
             else:
                 active.append(gang)
-        self._backlog = [gang.id for gang in sorted(active, key=lambda gang: -gang.order)]
+        self._backlog = {}
+        for gang in sorted(active, key=lambda gang: -gang.order):
+            self._backlog.setdefault(gang.spec.team, []).append(gang.id)
         for team in sorted(state.rosters):
             self._agenda.wake_team(team)
+
+    def _serve(self, draft: Draft, team: str) -> None:
+        """A team's queue must be whole before it is served. Others get their turns meanwhile."""
+        if backlog := self._backlog.get(team):
+            self._agenda.teams[team] = None
+            self._tend(draft, backlog.pop(), Look.WHOLE)
+        else:
+            with self._guard(draft, "team", team):
+                self._dispatcher.serve(draft, team)
 
     def _guard(self, draft: Draft, kind: str, name: str) -> AbstractContextManager[None]:
         return self._contain(draft, kind, name) if self._report_fault else _UNGUARDED

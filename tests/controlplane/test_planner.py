@@ -103,6 +103,17 @@ def test_a_new_planner_places_a_newcomer_before_it_looks_at_the_gangs_at_rest():
     assert decisions(draft.rollback()) == ["place new"]
 
 
+def test_a_new_planner_serves_one_team_while_it_still_reads_the_long_queue_of_another():
+    core = Driver(cluster({"a": 1, "b": 1}), checked=False)
+    draft = Draft(core.state, core.now_ms)
+    for n, team in enumerate("a" * 1100 + "b"):
+        draft.emit(e.GangArrived(core.now_ms, f"j{n}", spec_of(f"j{n}", team, [8], job=True)))
+    draft.keep()
+    draft = Draft(core.state, core.now_ms)
+    assert planner.Planner().decide(draft)
+    assert decisions(draft.rollback()) == ["place j1100"]
+
+
 def test_telling_a_long_queue_why_it_waits_takes_several_rounds():
     core = Driver(cluster({"a": 1}), checked=False)
     draft = Draft(core.state, core.now_ms)
