@@ -15,9 +15,10 @@ from tests.support.jobs import JobClient, job, role, template
 from tests.support.objects import rack_config, rack_nodes
 
 MINUTES = 20
-SHOWN_MINUTES = (1, 5, 10, 15, 20)
+SHOWN_MINUTES = (1, 4, 8, 12, 16, 20)
 RACKS = 8
 STREAMS, JOB_STREAMS = 16, 4
+KEEP_SECONDS = 30  # finished pods, which by default would pile up for a day
 ENDED = ("succeeded", "failed", "cancelled")
 
 
@@ -26,8 +27,9 @@ async def submit_jobs(client: JobClient, seed: int) -> None:
     dice, brief = random.Random(seed), template(container={"command": ["sleep", "1"]})
     for number in itertools.count():
         workers = role(replicas=2, gpus=dice.choice((1, 4)), template=brief)
-        body = job(f"job{seed}-{number}", workers, team=dice.choice(TEAMS))
-        job_id = await client.submit(body, headers={"Idempotency-Key": body["name"]})
+        name, team = f"job{seed}-{number}", dice.choice(TEAMS)
+        body = job(name, workers, team=team, ttlSecondsAfterFinished=KEEP_SECONDS)
+        job_id = await client.submit(body, headers={"Idempotency-Key": name})
         await client.get(job_id, "/explain")
         if number % 4 == 0:
             await client.cancel(job_id)

@@ -27,6 +27,8 @@ class Audit:
             if change == "DELETED":
                 self.bound.pop(name, None)
                 self.present.discard(name)
+            elif pod["status"]["phase"] in ("Succeeded", "Failed"):
+                self.bound.pop(name, None)
             elif node and name not in self.bound:
                 gpus = {(node, gpu) for gpu in gpus_of(pod)}
                 self.given_twice += sum(len(gpus & held) for held in self.bound.values())

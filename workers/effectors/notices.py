@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 WORKERS = 4
 SETTLE_SECONDS = 0.2  # most waits, such as for a gang's other pods, are over by then
-MAX_QUEUED_EVENTS = 20_000  # of each urgency; beyond that the oldest are dropped
+MAX_QUEUED_EVENTS = 4096  # of each urgency; beyond that the oldest are dropped
 MAX_REMEMBERED = 4096
 REMIND_SECONDS = 45 * 60  # an Event lasts an hour, and `describe` omits a condition's message
 
