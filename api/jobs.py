@@ -30,7 +30,7 @@ from controlplane.jobs.requests import Amendment, Receipt, Refusal, Submission, 
 from controlplane.jobs.specs import job_spec
 from controlplane.jobs.standing import refused
 from controlplane.levels import Level
-from controlplane.reasons import Reason
+from controlplane.reasons import JobReason, Reason
 from controlplane.schema import Input
 from controlplane.state import State
 from controlplane.store.jobs import JobFilter, job_namespaces, list_jobs, look_up
@@ -45,9 +45,9 @@ _ID = re.compile(r"[a-z0-9-]{1,63}")
 _ANY_STATE = f"(?:{'|'.join(JobState)})"
 _STATUS_BY_REASON: dict[str, int] = {
     Reason.NOT_ALLOWED: 403,
-    requests.FINISHED: 409,
+    JobReason.FINISHED: 409,
     Reason.USER_LIMIT: 429,
-    requests.QUEUE_FULL: 429,
+    JobReason.QUEUE_FULL: 429,
 }
 _canonical = msgspec.json.Encoder(order="deterministic").encode
 
@@ -110,7 +110,7 @@ async def submit(request: web.Request) -> web.Response:
     receipt = msgspec.json.decode(_accepted(reply), type=Receipt)
     if receipt.fingerprint != fingerprint:
         detail = f"This {KEY_HEADER} was used for another job, {receipt.id}."
-        raise Problem(422, detail, reason="KeyReused")
+        raise Problem(422, detail, reason=JobReason.KEY_REUSED)
     # The job is durable, so it gets its 201 even if this replica cannot show it yet.
     submitted = replace(job, id=receipt.id, created_ms=receipt.created_ms)
     try:

@@ -38,15 +38,11 @@ from workers.jobs.adapter import template_shape
 from workers.jobs.preflight import pod_refusal
 from workers.kube.client import connect
 from workers.kube.protocol import Kube, KubeConfigError
-from workers.rounds import Handler
 from workers.scheduler import Scheduler
 from workers.training_jobs.controller import TrainingJobs
 from workers.watchers.names import DEFAULT_SCHEDULER_NAMES
 
 log = logging.getLogger(__name__)
-
-# What the leader does with each kind of request.
-HANDLERS: dict[str, Handler] = {**job_requests.HANDLERS}
 
 DEFAULT_LISTEN = ":9096"
 DRAIN_SECONDS = 2.0
@@ -133,7 +129,7 @@ async def serving(options: ServeOptions) -> AsyncIterator[Server]:
         name = f"{socket.gethostname()}-{secrets.token_hex(4)}"
         names = options.scheduler_names or DEFAULT_SCHEDULER_NAMES
         head_start = HeadStart()
-        handlers = {**HANDLERS, BIND_REQUEST: head_start.end}
+        handlers = {**job_requests.HANDLERS, BIND_REQUEST: head_start.end}
         scheduler = Scheduler(name, file.config, store, kube, SystemClock(), names, handlers)
         logs.show_seq(lambda: scheduler.state.seq)
         stack.callback(logs.show_seq, None)

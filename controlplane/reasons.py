@@ -44,6 +44,21 @@ NOT_TRIED = (
 )
 
 
+class JobReason(StrEnum):
+    """What only a job can be told, beside a Reason."""
+
+    # Why it ended.
+    COMPLETED = "Completed"
+    POD_FAILED = "PodFailed"
+    OUT_OF_TIME = "MaxRuntimeExceeded"
+    CANCELLED = "Cancelled"
+    LOST = "Lost"  # a TrainingJob's, with a restore of the database
+    # Why a request is refused.
+    QUEUE_FULL = "QueueFull"
+    KEY_REUSED = "KeyReused"
+    FINISHED = "Finished"
+
+
 class Wait(Record, frozen=True):
     reason: Reason
     message: str

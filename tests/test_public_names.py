@@ -14,13 +14,14 @@ from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
 from api.app import ROUTE_TABLES
+from api.events import EventsQuery
 from api.extender import add_extender
 from cellwright.cli import cli
 from cellwright.client.errors import Exit
 from controlplane.config import cell_types, physical, reader, settings, teams
 from controlplane.config.fields import Keys
 from controlplane.events import KINDS
-from controlplane.reasons import Reason
+from controlplane.reasons import JobReason, Reason
 from tests.support import sample_log
 from tests.support.jobs import JobClient, job
 from tests.support.objects import node, pod, rack_config, rack_nodes
@@ -94,7 +95,7 @@ def config_names():
 
 
 def names_in_the_source():
-    yield from (f"reason {reason}" for reason in Reason)
+    yield from (f"reason {reason}" for reason in (*Reason, *JobReason))
     yield from (f"event {kind}" for kind in KINDS)
     for value in map(str, (*vars(spec).values(), *vars(bind_info).values())):
         if re.fullmatch(r"hivedscheduler\.microsoft\.com/[a-z-]+", value):
@@ -164,6 +165,7 @@ def api_names(document):
     for path, operations in document["paths"].items():
         for operation in operations.values():
             yield from (f"query {path} {each['name']}" for each in operation["parameters"])
+    yield from (f"query /v1/events {each.alias}" for each in EventsQuery.model_fields.values())
     for model, schema in document["components"]["schemas"].items():
         yield from (f"field {model} {name}" for name in schema.get("properties", ()))
         yield from (f"field {model} {value}" for value in schema.get("enum", ()))

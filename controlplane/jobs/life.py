@@ -12,7 +12,7 @@ from controlplane.jobs import events as j
 from controlplane.jobs.naming import claim_template_name
 from controlplane.jobs.records import Job, JobState, Remains
 from controlplane.jobs.specs import gang_spec
-from controlplane.reasons import Cause, Reason
+from controlplane.reasons import Cause, JobReason, Reason
 from controlplane.records import Slot
 from controlplane.state import State
 
@@ -52,7 +52,7 @@ def _lose_pod(draft: Draft, slot: Slot, ending: Ending, message: str) -> None:
         draft.emit(j.JobSetBack(draft.now_ms, job.id, message))
     elif retries >= job.spec.max_retries:
         used = f" All {retries} retries were used." if retries > 1 else ""
-        end(draft, job.id, JobState.FAILED, "PodFailed", message + used)
+        end(draft, job.id, JobState.FAILED, JobReason.POD_FAILED, message + used)
     else:
         draft.emit(j.JobSetBack(draft.now_ms, job.id, message, uses_retry=True))
         # The peers of a fixed-size role cannot go on without it, and each would use a retry.
@@ -88,7 +88,7 @@ def end_if_complete(draft: Draft, job_id: str) -> None:
     if job and is_complete(draft.state, job):
         role = job.spec.completion_role
         message = f"The role {role} succeeded." if role else "Its pods succeeded."
-        end(draft, job_id, JobState.SUCCEEDED, "Completed", message)
+        end(draft, job_id, JobState.SUCCEEDED, JobReason.COMPLETED, message)
 
 
 def expire(draft: Draft) -> None:
@@ -98,7 +98,7 @@ def expire(draft: Draft) -> None:
         if deadline_ms > draft.now_ms:
             return
         message = f"It ran for its limit of {state.jobs[job_id].spec.max_runtime_seconds:,} s."
-        end(draft, job_id, JobState.FAILED, "MaxRuntimeExceeded", message)
+        end(draft, job_id, JobState.FAILED, JobReason.OUT_OF_TIME, message)
 
 
 def next_deadline_ms(state: State) -> int | None:
@@ -106,7 +106,7 @@ def next_deadline_ms(state: State) -> int | None:
     return deadlines[0][0] if deadlines else None
 
 
-def end(draft: Draft, job_id: str, outcome: JobState, reason: str, message: str) -> None:
+def end(draft: Draft, job_id: str, outcome: JobState, reason: JobReason, message: str) -> None:
     job, now_ms = draft.state.jobs[job_id], draft.now_ms
     remains = None
     if draft.state.gangs[job_id].run or job.progress.released_ms:

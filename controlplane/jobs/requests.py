@@ -17,7 +17,7 @@ from controlplane.jobs.specs import changed_spec, delivered_by, gang_spec
 from controlplane.policy import queue
 from controlplane.policy.admission import Demands
 from controlplane.policy.explain import scratch, try_now
-from controlplane.reasons import Cause, Reason, Wait
+from controlplane.reasons import Cause, JobReason, Reason, Wait
 from controlplane.record import Record
 from controlplane.records import Gang
 from controlplane.schema import Flaw
@@ -30,8 +30,6 @@ CANCEL = "job.cancel"
 MAX_JOBS = 250_000  # unfinished ones, in the whole cluster
 MAX_TEMPLATE_BYTES = 1024**3  # of those jobs together
 
-QUEUE_FULL = "QueueFull"
-FINISHED = "Finished"
 
 _NEAR_THE_HEAD = 8  # of a queue
 
@@ -107,7 +105,7 @@ def change(draft: Draft, job_id: str, wish: JobChange) -> Refusal | None:
     state = draft.state
     job = state.jobs.get(job_id)
     if job is None:
-        return Refusal(FINISHED, f"the job {job_id} has finished")
+        return Refusal(JobReason.FINISHED, f"the job {job_id} has finished")
     try:
         changed = replace(job, spec=changed_spec(job.spec, wish))
     except InvalidJob as error:
@@ -130,7 +128,7 @@ def cancel(draft: Draft, job_id: str, user: str) -> None:
     """Of a job that has already finished, the pods that were kept for their logs go."""
     state = draft.state
     if job_id in state.jobs:
-        life.end(draft, job_id, JobState.CANCELLED, "Cancelled", f"{user} cancelled it.")
+        life.end(draft, job_id, JobState.CANCELLED, JobReason.CANCELLED, f"{user} cancelled it.")
     elif (remains := state.remains.get(job_id)) and remains.keep_until_ms > draft.now_ms:
         draft.emit(j.JobTidied(draft.now_ms, job_id, replace(remains, keep_until_ms=draft.now_ms)))
 
@@ -159,10 +157,11 @@ def _no_room(state: State, job: Job) -> Refusal | None:
         why = f"{job.user} has {queued:,} jobs queued in {team}, and may have {limit:,}"
         return Refusal(Reason.USER_LIMIT, why)
     if len(state.jobs) >= MAX_JOBS:
-        return Refusal(QUEUE_FULL, f"the cluster holds {MAX_JOBS:,} unfinished jobs, its limit")
+        why = f"the cluster holds {MAX_JOBS:,} unfinished jobs, its limit"
+        return Refusal(JobReason.QUEUE_FULL, why)
     if state.job_index.template_bytes >= MAX_TEMPLATE_BYTES:
         why = f"unfinished jobs' templates take {MAX_TEMPLATE_BYTES:,} bytes, their limit"
-        return Refusal(QUEUE_FULL, why)
+        return Refusal(JobReason.QUEUE_FULL, why)
     return None
 
 

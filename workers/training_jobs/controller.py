@@ -20,7 +20,7 @@ from controlplane.jobs.records import Job, JobSpec, JobState
 from controlplane.jobs.requests import Amendment, Refusal, Submission, as_body
 from controlplane.jobs.specs import change_between, job_spec
 from controlplane.jobs.standing import standing
-from controlplane.reasons import Reason
+from controlplane.reasons import JobReason, Reason
 from controlplane.store.database import Database
 from controlplane.store.jobs import look_up
 from controlplane.store.model import StoreUnavailable, Verdict
@@ -161,7 +161,9 @@ class TrainingJobs:
         refusal = None
         if job is None and shown.started_at:
             why = "The database has lost this job. Its pods run on until they end or are deleted."
-            status = replace(shown, state=JobState.FAILED, gpus=0, reason="Lost", message=why)
+            status = replace(
+                shown, state=JobState.FAILED, gpus=0, reason=JobReason.LOST, message=why
+            )
         else:
             if job is None or job.progress.state not in _ENDED:
                 refusal = await self._follow(resource, job)
