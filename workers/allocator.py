@@ -110,7 +110,9 @@ class Allocator:
                 raise
             if len(requests) == REQUESTS_PER_ROUND:
                 self._poll_at = now
-        requests += self._desk.waiting(REQUESTS_PER_ROUND, kind)
+        # By turns, since a round may have time for only the first few.
+        pairs = itertools.zip_longest(requests, self._desk.waiting(REQUESTS_PER_ROUND, kind))
+        requests = [request for pair in pairs for request in pair if request]
         keys = [request.key for request in requests if request.key]
         return requests, await self._store.accepted(keys) if keys else {}
 

@@ -79,7 +79,8 @@ class Rounds:
         try:
             for request in requests:
                 replies.append((request, self._answer(draft, request, accepted)))
-                if self._clock.monotonic() > deadline:
+                # Two at least: one that a follower passed on, and one of our own.
+                if len(replies) > 1 and self._clock.monotonic() > deadline:
                     break
             more = observe and self._watchers.feed(draft)
             if not self._watchers.reconciling:

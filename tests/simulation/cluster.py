@@ -62,7 +62,8 @@ class Cluster:
                 items = list(self.objects[path].values())
                 answer = {"metadata": {"resourceVersion": str(self.version)}, "items": items}
             case _:
-                assert "/events" in path, f"the simulation lacks {method} {path}"
+                told = "/events" in path or "/podgroups/" in path
+                assert told, f"the simulation lacks {method} {path}"
                 answer = {}
         return json.dumps(answer).encode()
 

@@ -9,13 +9,16 @@ import yaml
 
 from controlplane import events
 from controlplane.config.model import Config
+from controlplane.planner import Planner
 from controlplane.store import chain
 from controlplane.store.model import Entry, StoreUnavailable, Verdict
 from tests.simulation.cluster import NODES, PODS
 from tests.simulation.world import RACKS, World, config_of
-from tests.support.objects import hived_gang, rack_config
+from tests.support import operators
+from tests.support.objects import hived_gang, pod, rack_config
 from workers import housekeeping
 from workers.rounds import Rounds
+from workers.watchers import cluster as watchers
 from workers.watchers.pods import PodTranslator
 
 
@@ -82,16 +85,60 @@ async def test_a_takeover_mends_what_a_lagging_leader_logged_last(world, monkeyp
 
 
 @story
+async def test_a_new_leader_knows_every_node_before_it_decides(world, monkeypatch):
+    first, _ = await world.start_ready(2)
+    first.kill()
+    monkeypatch.setattr(watchers, "OBJECTS_PER_ROUND", 1)
+    decide, cordoned = Planner.decide, []
+
+    def count_and_decide(planner, draft):
+        cordoned.append(sum(node.cordoned for node in draft.state.nodes.values()))
+        return decide(planner, draft)
+
+    monkeypatch.setattr(Planner, "decide", count_and_decide)
+    for name in world.cluster.objects[NODES]:
+        world.cluster.update(NODES, name, spec={"unschedulable": True})
+    await world.until(lambda: cordoned)
+    assert cordoned[0] == 4
+
+
+@story
+async def test_a_gang_shrinks_whichever_of_its_pods_go_before_a_takeover(world, monkeypatch):
+    first, second = await world.start_ready(2)
+    path = "/apis/scheduling.x-k8s.io/v1alpha1/podgroups"
+    for group in "abc":
+        world.cluster.create(path, operators.pod_group(operators.PLUGINS, group, 4))
+        for number in range(4):
+            member = operators.in_group(operators.PLUGINS, group)
+            member["labels"]["cellwright.io/virtual-cluster"] = "a"
+            world.cluster.create(PODS, pod(f"{group}{number}", 1, **member))
+    await asyncio.sleep(2)
+    first.kill()
+    for group in "abc":
+        world.cluster.update(PODS, f"{group}3", status={"phase": "Succeeded"})
+    await asyncio.sleep(0.5)
+    for name in ("a0", "b1", "c2"):
+        world.cluster.delete_pod(name)
+    await asyncio.sleep(10)
+    gangs = second.scheduler.state.gangs.values()
+    assert [each.minimum for gang in gangs for each in gang.spec.root.all_sets()] == [3, 3, 3]
+
+
+@story
 async def test_slow_requests_are_answered_a_few_a_round(world, monkeypatch):
     def slow(draft, body):
         world.loop.select(0.2)
         return world.handlers["note"](draft, body)
 
     world.handlers["slow"] = slow
-    first, _ = await world.start_ready(2)
+    first, second = await world.start_ready(2)
     notes = [str(number) for number in range(25)]
-    await asyncio.gather(*(first.submit(note, kind="slow") for note in notes))
-    assert world.notes() == notes
+    passed_on = asyncio.gather(*(second.submit(note, kind="slow") for note in notes))
+    await world.until(world.notes)
+    await first.submit("the leader's own")
+    assert len(world.notes()) < 12
+    await passed_on
+    assert [note for note in world.notes() if note.isdigit()] == notes
     assert len({entry.at_ms for entry in world.store.tables.entries[-25:]}) >= 12
 
 
@@ -243,8 +290,8 @@ def test_an_event_of_a_later_release_is_never_skipped(version, body):
         seq, last = world.store.position
         novel = Entry(seq + 1, 0, "Novelty", "", version, body, chain.link(last, version, body))
         world.store.tables.entries.append(novel)
-        for pod in hived_gang("bert", "a", [1]):
-            world.cluster.create(PODS, pod)
+        for member in hived_gang("bert", "a", [1]):
+            world.cluster.create(PODS, member)
         newcomer = world.start()
         await asyncio.sleep(20)
         for member in (follower, newcomer):

@@ -41,14 +41,12 @@ class Watchers:
         self._followed: State | None = None
         nodes = ObjectFeed(caches[NODES], wake, self._observe_node, lambda state: state.nodes)
         self.node_facts = NodeFacts(caches, nodes.touch)
-        # In this order: a pod is judged by the nodes and namespaces that came before it.
-        self._feeds: list[Feed] = [
-            nodes,
-            ObjectFeed(
-                caches[NAMESPACES], wake, _observe_namespace, lambda state: state.namespaces
-            ),
-            self.pod_feed,
-        ]
+        namespaces = ObjectFeed(
+            caches[NAMESPACES], wake, _observe_namespace, lambda state: state.namespaces
+        )
+        # These go first: a pod is judged by the nodes and namespaces that came before it.
+        self._object_feeds: tuple[Feed, ...] = (nodes, namespaces)
+        self._feeds: tuple[Feed, ...] = (*self._object_feeds, self.pod_feed)
 
     @property
     def synced(self) -> bool:
@@ -104,11 +102,12 @@ class Watchers:
 
     def feed(self, draft: Draft) -> bool:
         """Tells the core a bounded amount of news. True if there is more."""
-        more = any(feed.feed(draft, OBJECTS_PER_ROUND) for feed in self._feeds)
-        more = more or self.findings.feed(draft, OBJECTS_PER_ROUND)
-        if self.reconciling and self.pod_feed.reconciled:
+        if any(feed.feed(draft, OBJECTS_PER_ROUND) for feed in self._object_feeds):
+            return True
+        more = self.pod_feed.feed(draft, OBJECTS_PER_ROUND)
+        if self.pod_feed.reconciled:
             self.reconciling = False
-        return more
+        return more or self.findings.feed(draft, OBJECTS_PER_ROUND)
 
     def _follow(self, state: State | None) -> None:
         if state is not self._followed:

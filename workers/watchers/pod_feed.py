@@ -46,7 +46,7 @@ class PodFeed:
         self._leading = False
         self._gone: dict[str, Pod | None] = {}  # by uid: the pod, if it finished and is still there
         self._changed: dict[Key, None] = {}
-        # In doubt at the takeover, but running where the state has them: nothing waits for these.
+        # In doubt at the takeover, but where the state has them: nothing waits for these.
         self._familiar: dict[Key, None] = {}
         # Only while reconciling:
         self._bound: dict[Key, None] = {}
@@ -114,6 +114,10 @@ class PodFeed:
                 unfamiliar.append(cached)
         for pod in sorted(unfamiliar, key=_age):
             (self._bound if pod.spec.node_name else self._pending)[pod.metadata.key] = None
+        # A pod that is gone may have been the only one in doubt for a change of its whole gang.
+        for gang in sorted({state.pods[uid].gang for uid in self._gone} - {""}):
+            siblings = state.members[gang].pods.values()
+            self._familiar |= {(each.info.namespace, each.info.name): None for each in siblings}
         self._leading, self._doubts = True, None
 
     def feed(self, draft: Draft, limit: int) -> bool:
