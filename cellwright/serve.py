@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import os
 import secrets
@@ -25,6 +24,7 @@ from api.services import Services
 from cellwright import logs
 from cellwright.commands.common import AddressType
 from cellwright.listening import Certificate, listen_address
+from cellwright.memory import Tidier, collect_seldom
 from controlplane.config.problems import ConfigError
 from controlplane.config.reader import ConfigFile, read_config_file
 from controlplane.jobs import requests as job_requests
@@ -87,11 +87,7 @@ class Server:
 
 def run(options: ServeOptions) -> None:
     """Serve until SIGTERM or SIGINT, as a process of its own."""
-    # The state is millions of long-lived objects with hardly a cycle among them. At Python's
-    # default pace, the collector would walk them all again and again, and stall the lease.
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
-    gc.enable()
+    collect_seldom()
     uvloop.run(_serve_until_signal(options))
 
 
@@ -218,6 +214,7 @@ async def _run_loops(
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(scheduler.run())
         tasks.create_task(resources.run())
+        tasks.create_task(Tidier().run())
         tasks.create_task(_migrate_after_restores(database))
         tasks.create_task(
             scheduler.config_loader.watch(lambda: asyncio.to_thread(config.read_bytes), content)
