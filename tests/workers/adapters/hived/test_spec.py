@@ -1,13 +1,12 @@
 """The scheduling spec, v1 and v2."""
 
-import random
 import re
 import textwrap
-from contextlib import suppress
 
 import pytest
 import yaml
 
+from tests.support import fuzzing
 from tests.support.shared import needs_shared, shared_files
 from workers.adapters.hived.bind_info import read_seats, share_gang_part
 from workers.adapters.hived.fields import AnnotationError
@@ -148,20 +147,31 @@ def mutated(rng, text):
     return "".join(words)
 
 
+def damaged(rng, text):
+    """One in ten also starts with aliases that, written out, would be a billion values."""
+    bomb = "a0: &a0 [x]\n" + "".join(
+        f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 10)}]\n" for n in range(1, 10)
+    )
+    if rng.random() < 0.1:
+        return bomb + mutated(rng, text).replace(": 2", ": *a9", rng.randint(0, 1))
+    return mutated(rng, text)
+
+
+def fuzz_request(rng):
+    request = read_request(damaged(rng, rng.choice([V1, V2])))
+    assert request.own_set in list(request.root.all_sets())
+    assert all(0 < each.minimum <= each.maximum for each in request.root.all_sets())
+
+
+def fuzz_bind_info(rng):
+    annotations = {PREFIX + "pod-bind-info": damaged(rng, BIND_INFO)}
+    share_gang_part(annotations)
+    assert all(seat.node and seat.gpus for seat in read_seats(annotations))
+
+
 def test_damaged_annotations_are_read_or_refused():
-    rng, read = random.Random(1), 0
-    for _ in range(1500):
-        with suppress(AnnotationError):
-            request = read_request(mutated(rng, rng.choice([V1, V2])))
-            assert request.own_set in list(request.root.all_sets())
-            assert all(0 < each.minimum <= each.maximum for each in request.root.all_sets())
-            read += 1
-        with suppress(AnnotationError):
-            annotations = {PREFIX + "pod-bind-info": mutated(rng, BIND_INFO)}
-            share_gang_part(annotations)
-            assert all(seat.node and seat.gpus for seat in read_seats(annotations))
-            read += 1
-    assert 100 < read < 2900
+    accepted = fuzzing.accepted_under_caps(__file__, request=1500, bindInfo=1500)
+    assert all(50 < accepted[parser] < 1450 for parser in ("request", "bindInfo"))
 
 
 @needs_shared
@@ -184,3 +194,9 @@ def test_every_spec_of_hiveds_examples_is_read():
         assert (request.team, request.priority) == (written["virtualCluster"], written["priority"])
         cells = written.get("leafCellNumber") or written["cellNumber"]
         assert request.own_set.template.cells == cells
+
+
+if __name__ == "__main__":
+    fuzzing.main(
+        {"request": (fuzz_request, AnnotationError), "bindInfo": (fuzz_bind_info, AnnotationError)}
+    )
