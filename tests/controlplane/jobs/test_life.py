@@ -197,7 +197,7 @@ def test_priority_suspend_and_cancel(start):
     jobs.ask(lambda draft: requests.cancel(draft, "first", "ada"))
     assert jobs.progress("first").state == "cancelled"
     assert "first" not in jobs.state.remains  # it never had a pod
-    assert jobs.change("first", priority=1).reason == requests.FINISHED
+    assert jobs.change("first", priority=1).reason == "Finished"
 
 
 def test_a_staged_role_keeps_its_place_and_decides_the_end(start):
@@ -332,7 +332,7 @@ def test_the_whole_queue_has_a_limit(start, monkeypatch):
     monkeypatch.setattr(requests, "MAX_JOBS", 1)
     jobs = start()
     jobs.add(job("first"))
-    assert jobs.add(job("second")).reason == requests.QUEUE_FULL
+    assert jobs.add(job("second")).reason == "QueueFull"
 
 
 def test_a_bursting_job_starts_on_borrowed_cells_and_keeps_its_place(start):
