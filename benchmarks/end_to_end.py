@@ -14,6 +14,7 @@ import uvloop
 from benchmarks.harness import Figures, columns, markdown_table, median, progress, ratio, runs_of
 from benchmarks.sites import NODES_PER_RACK, Site, cpu_seconds, cpu_seconds_once_quiet, new_site
 from benchmarks.stopwatch import KUBE_SCHEDULER_NAME, TEAM, Stopwatch
+from cellwright.dev.client import Object
 from cellwright.dev.workspace import Service
 from tests.support.objects import rack_config, rack_nodes
 
@@ -51,6 +52,10 @@ CONTESTANTS = {  # by the scheduler name that its pods carry
 }
 
 
+def timed_pods(stopwatch: Stopwatch) -> list[Object]:
+    return [pod for _ in range(PODS // GANG_SIZE) for pod in stopwatch.gang(GANG_SIZE)]
+
+
 async def measure(name: str) -> Figures:
     async with new_site() as site:
         await site.client.create_all(rack_nodes(RACKS, NODES_PER_RACK))
@@ -63,7 +68,7 @@ async def measure(name: str) -> Figures:
             singles.append(await stopwatch.probe())
             await asyncio.sleep(IDLE_SECONDS)
 
-        pods = [pod for _ in range(PODS // GANG_SIZE) for pod in stopwatch.gang(GANG_SIZE)]
+        pods = timed_pods(stopwatch)
         cpu_before = await cpu_seconds_once_quiet(service)
         postgres_before = cpu_seconds(site.postgres.service)
         seconds = await stopwatch.seconds_to_bind(pods)

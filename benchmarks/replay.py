@@ -9,7 +9,7 @@ import time
 
 import uvloop
 
-from benchmarks.end_to_end import GANG_SIZE, PODS, RACKS, start_cellwright
+from benchmarks.end_to_end import RACKS, start_cellwright, timed_pods
 from benchmarks.harness import Figures, columns, markdown_table, median, ratio, runs_of
 from benchmarks.sites import NODES_PER_RACK, cpu_seconds_once_quiet, new_site
 from benchmarks.stopwatch import Stopwatch
@@ -29,8 +29,7 @@ async def measure() -> Figures:
         await stopwatch.probe()
         await cpu_seconds_once_quiet(service)
         first = (await log.extent()).end.seq
-        pods = [pod for _ in range(PODS // GANG_SIZE) for pod in stopwatch.gang(GANG_SIZE)]
-        seconds = await stopwatch.seconds_to_bind(pods)
+        seconds = await stopwatch.seconds_to_bind(timed_pods(stopwatch))
         await cpu_seconds_once_quiet(service)
         last = (await log.extent()).end.seq
         replayed = await replay_rate(log, first, last)

@@ -1,7 +1,7 @@
 """A cluster that is full of running pods from the start.
 
 They are written straight into etcd, as the API server would have stored them. Creating, binding
-and starting 65,536 pods through its API takes a quarter of an hour on two cores.
+and starting 65,536 pods through its API would take several requests for each.
 """
 
 import base64

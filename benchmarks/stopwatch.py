@@ -18,11 +18,10 @@ VISIBLE_DEVICES = {
 
 
 class Stopwatch:
-    def __init__(self, site: Site, scheduler_name: str = "cellwright", team: str = TEAM) -> None:
+    def __init__(self, site: Site, scheduler_name: str = "cellwright") -> None:
         self._client = site.client
         self._scheduler_name = scheduler_name
-        self._names = (f"{team}{number}" for number in itertools.count())
-        self._team = team
+        self._names = (f"{TEAM}{number}" for number in itertools.count())
         self._unbound: set[str] = set()
         self._all_bound = asyncio.Event()
         site.keep_running(self._watch())
@@ -31,7 +30,7 @@ class Stopwatch:
         """Each pod asks for its GPUs in the way that its scheduler reads."""
         name, members = next(self._names), [gpus] * size
         pods = hived_gang(
-            name, self._team, members, priority=priority, schedulerName=self._scheduler_name
+            name, TEAM, members, priority=priority, schedulerName=self._scheduler_name
         )
         for pod in pods:
             container = pod["spec"]["containers"][0]
@@ -49,9 +48,9 @@ class Stopwatch:
             await self._all_bound.wait()
         return time.perf_counter() - started
 
-    async def probe(self, size: int = 1) -> float:
-        """The seconds to bind a new gang, which is then deleted."""
-        pods = self.gang(size)
+    async def probe(self) -> float:
+        """The seconds to bind one new pod, which is then deleted."""
+        pods = self.gang(1)
         seconds = await self.seconds_to_bind(pods)
         await self.delete(pods)
         return seconds

@@ -4,7 +4,7 @@ from sortedcontainers import SortedList
 
 from controlplane.gangs import GangSpec
 from controlplane.levels import LEVEL_WEIGHTS, Level
-from controlplane.records import Gang, Slot
+from controlplane.records import Gang, Run, Slot
 
 Standing = tuple[int, int]  # a higher one may preempt a lower one
 Precedence = tuple[int, int]  # the lowest goes first
@@ -35,6 +35,10 @@ def declared_end_ms(gang: Gang, now_ms: int) -> int | None:
         return None
     started = gang.run.started_ms if gang.run else None
     return (now_ms if started is None else started) + runtime * 1000
+
+
+def _running_key(gang: Gang, run: Run) -> tuple[tuple[int, ...], str]:
+    return ((*standing(gang.spec), -run.placed_ms), gang.id)
 
 
 class Roster:
@@ -68,7 +72,7 @@ class Roster:
             self.reserving.add(gang.id)
         if run := gang.run:
             if not run.borrowed or run.has_standby:
-                self.running.add(((*standing(gang.spec), -run.placed_ms), gang.id))
+                self.running.add(_running_key(gang, run))
                 if end_ms := declared_end_ms(gang, run.placed_ms):
                     self.ending.add((end_ms, gang.id))
             if run.yields:
@@ -84,7 +88,7 @@ class Roster:
                 del self.queued[gang.spec.user]
         self.reserving.discard(gang.id)
         if run := gang.run:
-            self.running.discard(((*standing(gang.spec), -run.placed_ms), gang.id))
+            self.running.discard(_running_key(gang, run))
             if end_ms := declared_end_ms(gang, run.placed_ms):
                 self.ending.discard((end_ms, gang.id))
             self.yielding.discard(gang.id)

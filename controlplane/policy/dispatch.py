@@ -31,9 +31,8 @@ from controlplane.usage import virtual_runtime
 Guard = Callable[[Draft, str, str], AbstractContextManager[None]]  # contains one gang's fault
 
 _LANE_DEPTH = 100  # gangs behind a lane's first that may be tried too, or told a new reason
-_RETELL_AFTER_MS = (
-    60_000  # a reason can change with every job that ends, and each telling is logged
-)
+# A reason can change with every job that ends, and each telling is logged.
+_RETELL_AFTER_MS = 60_000
 
 
 class Dispatcher:

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from typing import TypeVar
 
 from controlplane.placement.demand import Demand, Source
 from controlplane.records import Gang
 from controlplane.rosters import standing
 from controlplane.state import State
+
+T = TypeVar("T")
 
 _MOST_COMPARED = 512  # up to so many gangs are all compared
 _SPARE = 16  # promising gangs, and roomy nodes, beyond one for each pod
@@ -21,8 +24,8 @@ def outranks_many(state: State, gang: Gang) -> bool:
     return running.bisect_left((standing(gang.spec), "")) > _MOST_COMPARED
 
 
-def first_few(demand: Demand, gangs: Iterable[Gang]) -> list[Gang]:
-    return list(islice(gangs, len(demand.members) + _SPARE))
+def first_few(demand: Demand, promising: Iterable[T]) -> list[T]:
+    return list(islice(promising, len(demand.members) + _SPARE))
 
 
 def running_near(
@@ -42,5 +45,5 @@ def _roomiest(state: State, demand: Demand, sources: list[Source]) -> Iterator[s
     for supply in {supply for source in sources for supply in source.values()}:
         keys = sorted(supply.room.by_key, key=lambda key: (key[1][::-1], key[0]), reverse=True)
         in_use = chain.from_iterable(supply.room.by_key[key] for key in keys if not key[0])
-        for _, unit in islice(in_use, len(demand.members) + _SPARE):
+        for _, unit in first_few(demand, in_use):
             yield unit.host.machine.name

@@ -24,7 +24,7 @@ from controlplane.reasons import JobReason, Reason
 from controlplane.store.database import Database
 from controlplane.store.jobs import look_up
 from controlplane.store.model import StoreUnavailable, Verdict
-from workers.adapters.parts.terms import USER_KEY
+from workers.adapters.parts.terms import MAX_USER_LENGTH, USER_KEY
 from workers.jobs.adapter import template_shape
 from workers.jobs.preflight import pod_refusal
 from workers.kube.cache import Cache
@@ -48,7 +48,6 @@ SETTLE_SECONDS = 0.05
 REST_SECONDS_EACH = 0.001  # after a look, so that thousands of resources do not fill a core
 RETRY_SECONDS = 5.0  # for a refusal, which a new config or a shorter queue can end
 AT_ONCE = 16
-MAX_USER_LENGTH = 256
 
 _ENDED = (JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED)
 

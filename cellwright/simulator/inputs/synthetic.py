@@ -19,8 +19,6 @@ def generate(config: Config, count: int, seed: int) -> Trace:
     """Mean demand is 60% of each team's GPUs. It swings between none and twice that."""
     if count > MAX_JOBS:
         raise TraceError(f"it may have {MAX_JOBS:,} jobs")
-    if count > MAX_JOBS:
-        raise TraceError(f"a trace may have {MAX_JOBS:,} jobs")
     sizes, rates = {}, {}
     for team in sorted(config.teams):
         if weights := _sizes_for(config, team):

@@ -60,7 +60,6 @@ def _describe(
     may_preempt: bool,
     deadline_seconds: int | None,
 ) -> Membership:
-    """Pods that are alike get the same object, which spares the core from comparing them."""
     request = read_request(text)
 
     def shape_of(members: PodSet) -> PodShape:
