@@ -3,8 +3,9 @@
 import asyncio
 from weakref import WeakValueDictionary
 
+from api.http.rates import counted_as
+
 BYTES_PER_TURN = 64 * 1024
-_ACCOUNT = "system:serviceaccount:"
 
 
 class CallerTurns:
@@ -12,9 +13,7 @@ class CallerTurns:
         self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def line_of(self, caller: str) -> asyncio.Lock:
-        # Whoever has a namespace can make any number of accounts in it.
-        line = caller.rpartition(":")[0] if caller.startswith(_ACCOUNT) else caller
-        return self._lines.setdefault(line, asyncio.Lock())
+        return self._lines.setdefault(counted_as(caller), asyncio.Lock())
 
     async def wait(self, caller: str, body_bytes: int) -> None:
         """One turn of the loop begins at most one request of each caller."""
