@@ -87,8 +87,10 @@ def job_document(document: Mapping[str, Any] | None, arguments: Mapping[str, Any
         fields["depends_on"] = _dependencies(fields["depends_on"])
     job: Json = dict(document or {}) | api_form(fields)
     if "roles" not in job:
-        usual: Json = {"image": DEFAULT_IMAGE} if job.get("workdir") else {}
-        job = _one_role(**usual | of_role) | job
+        image = os.environ.get("CELLWRIGHT_IMAGE") or (
+            DEFAULT_IMAGE if job.get("workdir") else None
+        )
+        job = _one_role(**given({"image": image}) | of_role) | job
     elif of_role:
         raise TypeError(f"{next(iter(of_role))}= is for a job without roles; set it in the role")
     variables = {

@@ -25,6 +25,15 @@ def test_it_keeps_up_with_the_server():
     assert api.DEFAULT_SERVER == DEFAULT_SERVER
 
 
+@pytest.mark.parametrize(
+    ("keywords", "image"), [({}, "mine"), ({"workdir": "."}, "mine"), ({"image": "x"}, "x")]
+)
+def test_the_image_comes_from_the_variable_unless_one_is_given(monkeypatch, keywords, image):
+    monkeypatch.setenv("CELLWRIGHT_IMAGE", "mine")
+    [role] = job_document(None, keywords)["roles"]
+    assert role["template"]["spec"]["containers"][0]["image"] == image
+
+
 def test_keywords_become_fields_and_users_text_stays(monkeypatch):
     monkeypatch.setenv("CELLWRIGHT_NAMESPACE", "lab")
     monkeypatch.setenv("CELLWRIGHT_VIRTUAL_CLUSTER", "a")
