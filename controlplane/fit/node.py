@@ -1,7 +1,8 @@
 """The rules that need only the pod and the node. Placement and explanations share them."""
 
-from dataclasses import dataclass, field
 from functools import lru_cache
+
+from msgspec import Struct
 
 from controlplane.cells.downtime import Downtime
 from controlplane.cells.nodes import Machine, Totals, port_name, uses_device_plugin, volume_name
@@ -15,15 +16,14 @@ _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 _ANY_ADDRESS = "0.0.0.0"
 
 
-@dataclass(frozen=True, slots=True, order=True)
-class Misfit:
+class Misfit(Struct, frozen=True, order=True, cache_hash=True, gc=False):
     """Why a node will not do."""
 
     code: str
     subject: str = ""
     between_pods: bool = False
     rule: RuleSource = ("", "")
-    downtime: Downtime | None = field(default=None, compare=False)
+    downtime: Downtime | None = None
 
     @property
     def message(self) -> Message:

@@ -101,13 +101,15 @@ class NodeTaints:
         )
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if new and not new.spec.node_name and self._is_stopped_needlessly(new):
+        if new and self._is_stopped_needlessly(new):
             self._to_tolerate[new.metadata.key] = None
             self._work.set()
 
     def _is_stopped_needlessly(self, pod: Pod) -> bool:
         condition, spec = pod.status.condition("PodScheduled"), pod.spec
-        if any(each.key == IN_USE_TAINT for each in spec.tolerations) or spec.node_name:
+        if spec.node_name or not (condition or self._extender):
+            return False
+        if any(each.key == IN_USE_TAINT for each in spec.tolerations):
             return False
         if self._extender and self._tainted and asks_for(spec, ENABLE_RESOURCE):
             return spec.scheduler_name != OWN_NAME

@@ -21,7 +21,7 @@ from workers.watchers.cluster import Watchers
 log = logging.getLogger(__name__)
 
 ANSWERING_SECONDS = 0.25  # a round of the largest jobs would otherwise outlast the lease
-FEEDING_SECONDS = 0.15
+FEEDING_SECONDS = 0.08
 # Each of these ends its part of a batch, which the last input may overshoot by its own size.
 ANSWERING_BYTES = FEEDING_BYTES = 4 * 1024**2
 BYTES_PER_CHECK = 32  # so decisions end at about 3 MiB

@@ -13,6 +13,7 @@ from workers.translate.job_annotations import TEAM_ANNOTATION
 
 K = TypeVar("K")
 
+_SURELY_ONE_ROUND = 128  # keys; with more, the round's time may run out before the last
 _HIVED_TEAM = re.compile(r"""virtualCluster["']?: *["']?([^\s,"'}]+)""")
 
 
@@ -25,7 +26,7 @@ class Backlog(FairQueue[K]):
         self, limit: int, is_full: Callable[[], bool], but: Collection[str] = ()
     ) -> Iterator[K]:
         """Removes and yields keys, at least one if there is any outside these namespaces."""
-        in_turns = self._is_behind or len(self) > limit or bool(but)
+        in_turns = self._is_behind or len(self) > min(limit, _SURELY_ONE_ROUND) or bool(but)
         for _ in range(limit):
             key = self.pop(but) if in_turns else self.pop_oldest()
             if key is None:

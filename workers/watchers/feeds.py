@@ -115,8 +115,9 @@ def take(queue: dict[K, V], limit: int) -> list[tuple[K, V]]:
 @contextmanager
 def guarded(draft: Draft, subject: str) -> Iterator[None]:
     """An error while ingesting one object undoes that object's events, and stops nothing else."""
+    mark = draft.mark()
     try:
-        with draft.attempt():
-            yield
+        yield
     except Exception:
+        draft.undo_to(mark)
         log.exception("%s could not be taken in", subject)

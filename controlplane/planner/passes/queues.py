@@ -20,6 +20,8 @@ from controlplane.policy.queueing.start import StartFailure, start_in_own_cells
 from controlplane.state.draft import Draft
 from controlplane.state.state import State
 
+_MANY_SUBQUEUES = 32
+
 
 class QueuePass(Pass):
     def __init__(
@@ -39,6 +41,7 @@ class QueuePass(Pass):
         self._dispatcher, self._gangs, self._elastic = dispatcher, gangs, elastic
         self._turns, self._read_ahead = turns, read_ahead
         self._sweeps: dict[str, Sweep] = {}  # by team, those that a round's end broke off
+        self._gave_way: set[str] = set()  # teams, since their last turn
         self._unread: dict[str, list[str]] = {}  # by team: gangs not seen since the last resync
         queue.on_team.append(self.dirty.setdefault)
         retries.on_team.append(self.dirty.setdefault)
@@ -56,7 +59,7 @@ class QueuePass(Pass):
 
     def step(self, draft: Draft) -> None:
         team, _ = self.dirty.popitem(last=False)
-        if not self._turns.serve(team, draft.budget):
+        if self._gives_way(team) or not self._turns.serve(team, draft.budget):
             return
         if unread := self._unread.get(team):
             # A queue must be complete before it is served. Other teams get their turns meanwhile.
@@ -68,6 +71,16 @@ class QueuePass(Pass):
                     self.dirty[team] = None
                 elif draft.state.team_index[team].elastic:
                     self._elastic.mark(team)
+
+    def _gives_way(self, team: str) -> bool:
+        """A turn that may take the rest of the round goes behind the others, once."""
+        is_long = len(self._queue.own.by_team.get(team, ())) > _MANY_SUBQUEUES
+        if is_long and self.dirty and team not in self._gave_way:
+            self._gave_way.add(team)
+            self.dirty[team] = None
+            return True
+        self._gave_way.discard(team)
+        return False
 
     def _start_one(self, draft: Draft, team: str) -> bool:
         """Start the first gang that can start. True if the team needs another turn."""

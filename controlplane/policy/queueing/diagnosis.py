@@ -12,6 +12,7 @@ from controlplane.cells.chain import Chain
 from controlplane.cells.downtime import Downtime
 from controlplane.cells.free_gpus import NONE_UNNAMED, Unnamed, free_and_lost
 from controlplane.cells.supply import Allotment, Supply
+from controlplane.fit.node import Misfit
 from controlplane.model.claimants import Failure
 from controlplane.model.events import GangWaited
 from controlplane.model.gpus import GpuAmount, amount_of, as_number
@@ -229,7 +230,9 @@ class Diagnosis:
         return message("wait.scattered", **unit_of(allotment.chain))
 
     def _misfits(self) -> Message:
-        counts = Counter(self._refusal.room.misfits.values())
+        counts = Counter[Misfit]()
+        for misfit, nodes in Counter(self._refusal.room.misfits.values()).items():
+            counts[replace(misfit, downtime=None)] += nodes  # the words name no window
         commonest = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:_MOST_MISFITS]
         misfits = (message("wait.nodes", misfit=each.message, nodes=n) for each, n in commonest)
         return message("wait.no_node", misfits=tuple(misfits))

@@ -132,6 +132,13 @@ def test_a_flood_of_arrivals_does_not_keep_another_team_waiting(fields):
     assert core.runs("x0-7") and not core.runs("x0-8")
 
 
+def test_a_team_with_many_kinds_of_request_lets_a_later_team_start_in_the_same_round():
+    core = a.labelled_cluster(racks=4, share=32)
+    flood = (a.greedy(f"x{n}", n) for n in range(300))
+    _, more = a.one_round(core, *map(a.arrival, (*flood, a.neighbour("b"))))
+    assert more and core.runs("b")
+
+
 @pytest.mark.parametrize("named", [lambda n: "b", lambda n: f"made-up-{n}"], ids=["b", "unknown"])
 def test_pods_that_name_a_team_without_the_right_are_not_charged_to_it(named):
     core = a.labelled_cluster(racks=1, share=8)

@@ -43,6 +43,11 @@ def test_namespaces_take_turns_in_a_long_queue():
     assert taken(backlog, 3) == ["a3", "a4"]
 
 
+def test_they_take_turns_before_a_round_has_run_out_of_time():
+    backlog = backlog_of(*(f"a{number}" for number in range(500)), "b1")
+    assert taken(backlog, OBJECTS_PER_ROUND)[:2] == ["a0", "b1"]
+
+
 def test_the_namespace_that_filled_a_round_goes_last_in_the_next():
     backlog = backlog_of("a1", "a2", "a3", "b1")
     assert taken(backlog, 9, lambda: True) == ["a1"]
