@@ -70,6 +70,15 @@ def former_borrowers_of(state: State, held: Sequence[Slot]) -> list[Pod]:
     ]
 
 
+def evict_borrower(draft: Draft, slot: Slot, claimant: Gang) -> None:
+    """An extra member goes alone, and any other takes its whole gang along."""
+    if slot.extra:
+        place = (slot.gang, slot.set_name, slot.rank)
+        draft.emit(SlotReleased(draft.now_ms, *place, Cause.RECLAIMED, claimant.spec.name))
+    else:
+        release(draft, slot.gang, Cause.RECLAIMED, claimant.spec.name)
+
+
 def recall_loans(
     draft: Draft, gang: Gang, held: Sequence[Slot], wanted: Sequence[Slot]
 ) -> tuple[Slot, ...]:
@@ -77,13 +86,8 @@ def recall_loans(
     state, now, nodes = draft.state, draft.now_ms, {slot.node for slot in wanted}
     held = [slot for slot in held if slot.node in nodes]
     for slot in sorted(borrowers_of(state, held), key=lambda slot: slot.extra):
-        if slot.key not in state.slots:
-            continue
-        if slot.extra:
-            place = (slot.gang, slot.set_name, slot.rank)
-            draft.emit(SlotReleased(now, *place, Cause.RECLAIMED, gang.spec.name))
-        else:
-            release(draft, slot.gang, Cause.RECLAIMED, gang.spec.name)
+        if slot.key in state.slots:
+            evict_borrower(draft, slot, gang)
     by_node: dict[str, list[str]] = {}
     for pod in former_borrowers_of(state, held):
         by_node.setdefault(pod.node, []).append(pod.info.uid)

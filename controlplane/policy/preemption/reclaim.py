@@ -11,19 +11,17 @@ from controlplane.fit.node import clashes
 from controlplane.fit.node_parts import NodeParts, capacity, divisible
 from controlplane.fit.peers import Peers
 from controlplane.fit.sharing import other_teams_slices
-from controlplane.model.events import GangDemoted, GangPlaced, SlotReleased
+from controlplane.model.events import GangDemoted, GangPlaced
 from controlplane.model.gpus import UsedGpus
-from controlplane.model.reasons import Cause
 from controlplane.model.records import Gang, Pod, Slot
 from controlplane.model.shapes import PodShape
 from controlplane.model.tenure import Tenure
 from controlplane.placement.demand import Demand, member_in
 from controlplane.placement.eviction_cost import breaks_budget, work_lost, yields_without_gpus
 from controlplane.placement.in_place import event_slot
-from controlplane.policy.ageing import release
 from controlplane.policy.preemption.elsewhere import cheaper_place
 from controlplane.policy.preemption.excess import excluding, holding_excess
-from controlplane.policy.preemption.holds import behind
+from controlplane.policy.preemption.holds import behind, evict_borrower
 from controlplane.policy.preemption.promotion import keep_standby
 from controlplane.policy.preemption.sharers import Arrivals
 from controlplane.state.draft import Draft
@@ -187,18 +185,13 @@ class Reclaim:
         return (not slot.extra, breaks_budget(self._state, [slot]), lost, slot.key)
 
     def _evict(self, slot: Slot, claimant: Gang) -> None:
-        draft, by = self._draft, claimant.spec.name
         if slot.key not in self._state.slots:
             return
-        if slot.extra:
-            place = (slot.gang, slot.set_name, slot.rank)
-            draft.emit(SlotReleased(draft.now_ms, *place, Cause.RECLAIMED, by))
-            return
-        if standby := self._state.members[slot.gang].standby:
+        if not slot.extra and (standby := self._state.members[slot.gang].standby):
             self._evicted_with_standby.append(
                 (slot.gang, [standby[key] for key in sorted(standby)])
             )
-        release(draft, slot.gang, Cause.RECLAIMED, by)
+        evict_borrower(self._draft, slot, claimant)
 
     def move_to_standby(self) -> None:
         """Evicted gangs that had cells on standby start again, which may evict others in turn."""
