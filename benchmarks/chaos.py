@@ -223,8 +223,8 @@ def run_all(faults: int, first_seed: int = 0, at_once: int = 1, logs: Path | Non
 
 
 def report(repeat: int) -> str:
-    """Once, since each fault is repeated within it."""
-    return run_all(FAULTS)
+    """One run alone, since each fault is repeated within it, and its times need an idle machine."""
+    return run_all(FAULTS_PER_RUN)
 
 
 @click.command(help="Prints the figures, and leaves the docs alone.")

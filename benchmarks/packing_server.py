@@ -123,11 +123,11 @@ def measure(folder: Path, case: Case, seed: int) -> Figures:
     return figures
 
 
-def report(repeat: int, folder: Path = FOLDER) -> str:
-    """Each run has the next seed. The last release is measured before and after each."""
+def report(repeat: int, folder: Path = FOLDER, seeds: int = 1) -> str:
+    """One run of each seed. The last release is measured before and after each."""
     nodes = alibaba.read_nodes(folder)
     costs, runs = [released_cost(nodes)], []
-    for seed in range(repeat):
+    for seed in range(seeds):
         runs.append([measure(folder, case, seed) for case in CASES])
         costs.append(released_cost(nodes))
     progress(f"the last release: {costs}")
@@ -142,8 +142,8 @@ def report(repeat: int, folder: Path = FOLDER) -> str:
         ]
         for case, figures in zip(CASES, map(columns, zip(*runs, strict=True)), strict=True)
     ]
-    seeds = f"Mean of {repeat} seeds" if repeat > 1 else "One seed"
-    header = [seeds, "% handed out", "FGD's mean", "CPU a pod", "Ratio to 0.1.0"]
+    title = f"Mean of {seeds} seeds" if seeds > 1 else "One seed"
+    header = [title, "% handed out", "FGD's mean", "CPU a pod", "Ratio to 0.1.0"]
     note = f"A whole-GPU pod cost 0.1.0 {spread(costs, 'ms')}. The target is a ratio of at most 2."
     return markdown_table(header, rows, note)
 
@@ -152,7 +152,7 @@ def report(repeat: int, folder: Path = FOLDER) -> str:
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--seeds", type=click.IntRange(1), default=1, show_default=True)
 def main(folder: Path, seeds: int) -> None:
-    click.echo(report(seeds, folder))
+    click.echo(report(1, folder, seeds))
 
 
 if __name__ == "__main__":

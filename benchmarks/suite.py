@@ -5,25 +5,24 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
 # Each is a module whose `report(repeat)` measures, and returns Markdown.
-BENCHMARKS = (
+TIMED = (
     "end_to_end",
     "core",
     "bursts",
     "large_cluster",
     "long_queue",
     "tenants",
-    "million_gangs",
-    "soak",
     "chaos",
     "replay",
     "submits",
-    "trace",
     "packing",
     "packing_server",
     "node_memory",
     "console",
     "scrape",
 )
+UNTIMED = ("soak", "million_gangs", "trace")  # their figures do not depend on an idle machine
+BENCHMARKS = (*TIMED, *UNTIMED)
 
 
 def measure(name: str, repeat: int) -> str:
