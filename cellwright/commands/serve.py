@@ -14,7 +14,7 @@ from cellwright.parsing.addresses import Address, AddressType
     "--config",
     required=True,
     type=click.Path(dir_okay=False, path_type=Path),
-    help="A HiveD config, bare or in a ConfigMap. It is loaded again when it changes.",
+    help="The config, bare or in a ConfigMap. It is loaded again when it changes.",
 )
 @click.option(
     "--database-url",
