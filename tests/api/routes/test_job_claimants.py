@@ -48,6 +48,20 @@ async def test_a_missing_claim_evicts_nobody_until_it_is_there(serve, kube):
     await jobs.shows(low, preemptions=1)
 
 
+async def test_a_job_whose_claim_is_missing_does_not_sit_on_free_gpus(serve, kube):
+    jobs = await start(serve, kube, holdSeconds=600)
+    reader = job("reader", role(replicas=2, template=template(volumes=claims.mounts("data"))))
+    broken = await jobs.submit(reader)
+    await jobs.shows(await jobs.submit(job("next", role(replicas=2))), state="running")
+    await jobs.shows(broken, reason="PodRefused", gpusHeld=0, retries=0)
+
+
+async def test_a_dry_run_says_that_a_victim_is_opportunistic(serve, kube):
+    jobs, low = await with_a_victim(serve, kube, opportunistic=True)
+    [victim] = (await dry_run(jobs, job("owner")))["preempts"]
+    assert (victim["id"], victim["opportunistic"]) == (low, True)
+
+
 async def test_a_quota_must_admit_the_whole_gang(serve, kube):
     jobs, low = await with_a_victim(serve, kube, level="offline")
     await set_quota(kube, {"limits.memory": "3Gi"}, {"limits.memory": "0"})

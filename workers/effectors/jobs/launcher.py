@@ -21,6 +21,7 @@ from workers.effectors.pacing import MAX_PER_GANG, RequestLimiter
 from workers.effectors.volumes import awaits_own_volumes
 from workers.kube.pods import Pod, pod_path
 from workers.kube.protocol import MERGE_PATCH, KubeError
+from workers.translate.volumes.claims import is_missing_claim
 
 RECHECK_SECONDS = 1.0
 WATCH_MS = 3_000
@@ -218,7 +219,10 @@ class Launcher:
         # Its own volumes would go with the pod, so they get the time that they need.
         awaits_volumes = problem and awaits_own_volumes(pod, self._context.watchers.caches)
         limit_seconds = settings.late_member_seconds if awaits_volumes else settings.hold_seconds
-        if waited_ms > max(limit_seconds, settings.hold_seconds) * 1000:
+        limit_ms = max(limit_seconds, settings.hold_seconds) * 1000
+        if problem and is_missing_claim(problem.message):  # nothing is under way that would make it
+            limit_ms = WATCH_MS
+        if waited_ms > limit_ms:
             self._refuse(slot, why)
         elif problem and waited_ms > WATCH_MS:
             feedback = partial(lifecycle.show_refusal, slot=slot, why=why)

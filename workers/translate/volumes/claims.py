@@ -122,3 +122,7 @@ def _claim_names(pod: Pod) -> dict[str, bool]:
 def _with_rules(shape: PodShape, rules: tuple[NodeRule, ...]) -> PodShape:
     added = tuple(rule for rule in rules if rule not in shape.node_rules)
     return replace(shape, node_rules=shape.node_rules + added) if added else shape
+
+
+def is_missing_claim(problem: Message) -> bool:
+    return problem.values.get("why") == message("volume.missing")
