@@ -21,9 +21,10 @@ from controlplane.model.health import FailureKind, NodeHealth
 from controlplane.state.state import State
 from controlplane.store.model import Verdict
 from controlplane.views.gpu_counts import GpuUse
+from controlplane.views.node_details import node_message
 from controlplane.views.node_rows import node_names, node_row
 from controlplane.views.pools import pool_problem
-from controlplane.wording.health import health_summary, why_set_aside
+from controlplane.wording.health import why_set_aside
 from controlplane.wording.render import words
 from controlplane.wording.times import rfc3339
 
@@ -115,7 +116,7 @@ def _view(state: State, name: str) -> NodeView:
         failing=_is_failing(health),
         set_aside=aside is not None,
         reason=_REASONS[aside.cause] if aside else None,
-        message=health_summary(health),
+        message=node_message(state, name, row.state),
         since=rfc3339(aside.since_ms) if aside else None,
         until=rfc3339(aside.until_ms) if aside and aside.until_ms else None,
         failures=health.blamed,

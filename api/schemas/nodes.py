@@ -44,7 +44,7 @@ class NodeView(Schema):
     failing: bool = Field(description="It is set aside, or has failed of late.")
     set_aside: bool = Field(description="Nothing new is placed on it. Its pods run on.")
     reason: Literal["JobFailures", "KubeletRefusals", "Outages", "NodeCondition"] | None
-    message: str = Field(description="What its recent failures mean for it.")
+    message: str = Field(description="What keeps work off it or some of its GPUs, if anything.")
     since: Time | None
     until: Time | None = Field(description="When it comes back. Null while a condition lasts.")
     failures: int = Field(description="Those that count against it.")

@@ -110,7 +110,7 @@ def _node_notes(node: Json) -> Iterator[str]:
     if planned := node.get("maintenance"):
         since = "" if node["state"] == "maintenance" else f"from {moment(planned['start'])} "
         yield f"maintenance {since}until {moment(planned['end'])}"
-    if node["failing"]:
+    if node["message"] not in ("in service", "in maintenance"):
         yield node["message"]
     if node["failures"]:
         yield count_of(node["failures"], "failure")
@@ -122,7 +122,5 @@ def _node_notes(node: Json) -> Iterator[str]:
         yield f"{count_of(node['gpusForeign'], 'GPU')} held outside Cellwright"
     if shared := node.get("sharedGpus"):
         yield "shared: " + ", ".join(f"{gpu['used']} of GPU {gpu['index']}" for gpu in shared)
-    if node.get("poolProblem"):
-        yield node["poolProblem"]
-    elif not node["skus"]:
+    if not (node["skus"] or node.get("poolProblem")):
         yield "not in the config"

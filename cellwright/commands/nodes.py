@@ -41,4 +41,5 @@ def command(api: "Api", failing: bool, node: str | None, as_json: bool) -> None:
     elif nodes:
         views.show(cluster_views.node_table(nodes))
     else:
-        views.show(["No node has failed recently." if failing else "There are no nodes."])
+        none_failing = "No node is set aside, or has failures that count against it."
+        views.show([none_failing if failing else "There are no nodes."])

@@ -4,10 +4,24 @@ from controlplane.model.accelerators import gpu_count
 from controlplane.model.gpus import GpuAmount
 from controlplane.model.records import Pod
 from controlplane.state.state import State
+from controlplane.views.node_rows import NodeState
 from controlplane.views.pools import pool_problem
 from controlplane.wording.health import health_summary
 from controlplane.wording.phrases import listed
 from controlplane.wording.render import words
+
+_OUT_OF_SERVICE: dict[NodeState, str] = {
+    "notReady": "not ready, so it gets no new work",
+    "cordoned": "cordoned, so it gets no new work",
+    "maintenance": "in maintenance",
+    "missing": "not in the cluster",
+    "leavingPool": "leaving its pool, so it gets no new work",
+}
+
+
+def node_message(state: State, name: str, node_state: NodeState) -> str:
+    said = filter(None, (_OUT_OF_SERVICE.get(node_state), *node_troubles(state, name)))
+    return "; ".join(said) or "in service"
 
 
 def node_troubles(state: State, name: str) -> list[str]:

@@ -22,9 +22,10 @@ def why_set_aside(aside: h.SetAside) -> str:
 
 
 def health_summary(health: h.NodeHealth) -> str:
+    """Of a node that is set aside, or suspect."""
     if health.set_aside:
         return f"set aside: {why_set_aside(health.set_aside)}"
-    return "chosen last, since it failed recently" if health.suspect else "in service"
+    return "chosen last, since it failed recently"
 
 
 def health_sentence(event: h.HealthEvent) -> str:

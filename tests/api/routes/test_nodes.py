@@ -2,10 +2,12 @@
 
 import asyncio
 
+from tests.api.routes import test_job_life
 from tests.support.accounts import account, pods
-from tests.support.jobs import JobClient, job
+from tests.support.jobs import JobClient, job, role
 from tests.support.objects import hived_pod, rack_config, rack_nodes
 from tests.support.waiting import eventually
+from workers.translate.nodes import BAD_GPUS
 
 RESTORE = {"apiGroups": ["cellwright.io"], "resources": ["nodes"], "verbs": ["restore"]}
 
@@ -98,3 +100,21 @@ async def test_a_replica_leaves_a_drained_node_while_its_twin_still_runs_there(s
         assert node_of(*await kube.bound(new)) != drained
         await replica.get("/v1/inspect/clusterstatus")
         await replica.get(f"/v1/inspect/affinitygroups/default/{new}")
+
+
+async def test_a_node_says_what_is_wrong_with_it_even_while_its_gpus_are_in_use(serve, kube):
+    jobs = await test_job_life.start(serve, kube)
+    await jobs.shows(await jobs.submit(job("both", role(replicas=2))), state="running")
+
+    async def messages():
+        return [each["message"] for each in (await jobs.call("GET", "/v1/nodes"))["items"]]
+
+    assert await messages() == ["in service"] * 2
+    await kube.patch("Node", "r0-n0", {"metadata": {"annotations": {BAD_GPUS: "3,5"}}})
+    await kube.patch("Node", "r0-n1", {"spec": {"unschedulable": True}})
+
+    async def both_say_so():
+        damaged, cordoned = await messages()
+        return damaged.endswith("5 are bad") and cordoned.startswith("cordoned")
+
+    await eventually(both_say_so)
