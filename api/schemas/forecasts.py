@@ -21,6 +21,7 @@ class Explanation(Schema):
 
 class Victim(Named):
     level: Level
+    opportunistic: bool
     pods: int = Field(description="That it would lose. With 0 it would run on as a borrower.")
     pods_left: int = Field(description="That would go on. With 0 it would stop; else it shrinks.")
     moved: bool = Field(description="It checkpoints, and would start again on other GPUs.")

@@ -191,4 +191,11 @@ def victim_view(state: State, displaced: Displaced) -> Victim:
     gang = displaced.gang
     names = names_of(state, gang)
     pods, left = displaced.pods, len(state.members[gang.id].slots) - displaced.pods
-    return Victim(**names, level=gang.spec.level, pods=pods, pods_left=left, moved=displaced.moved)
+    return Victim(
+        **names,
+        level=gang.spec.level,
+        opportunistic=gang.spec.opportunistic,
+        pods=pods,
+        pods_left=left,
+        moved=displaced.moved,
+    )

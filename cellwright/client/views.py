@@ -116,7 +116,7 @@ def gang_lines(gang: Json) -> Iterator[str]:
         return
     size = f", asking for {count_of(gang['gpus'], 'GPU')}" if gang["gpus"] else ""
     came = f"It came to {gang['virtualCluster']} {_age(gang['createdAt'])} ago{size}"
-    yield f"{came}. Its kind is {gang['source']}."
+    yield f"{came}. Its pods are read as a {gang['source']} workload."
     if gang["position"]:
         yield f"It is number {gang['position']:,} in the queue, {_standing(gang)}."
         yield from _estimate_lines(gang)
@@ -204,7 +204,8 @@ def dry_run_lines(answer: Json) -> Iterator[str]:
         elif victim["pods"]:
             pods = count_of(victim["pods"], "pod")
             rest = f", which goes on with {victim['podsLeft']:,}" if victim.get("podsLeft") else ""
-            yield f"It would preempt {pods} of {name} ({victim['level']}){rest}."
+            level = "opportunistic" if victim.get("opportunistic") else victim["level"]
+            yield f"It would preempt {pods} of {name} ({level}){rest}."
         else:
             yield f"It would leave {name} running on borrowed GPUs."
     yield "Nothing was submitted."

@@ -7,6 +7,7 @@ import yaml
 
 from cellwright.dev.client import KubeClient, Object
 from cellwright.dev.nodes import simulated_node
+from workers.translate.hived.bind_info import ISOLATION
 from workers.translate.hived.spec import SPEC
 
 
@@ -48,6 +49,8 @@ def _demo_pod(gang: DemoGang, index: int) -> Object:
         },
     }
     container = {"name": "main", "image": "busybox", "command": ["sleep", str(gang.run_seconds)]}
+    gpus = {"fieldRef": {"fieldPath": f"metadata.annotations['{ISOLATION}']"}}
+    variables = [{"name": "NVIDIA_VISIBLE_DEVICES", "valueFrom": gpus}]
     return {
         "apiVersion": "v1",
         "kind": "Pod",
@@ -58,6 +61,6 @@ def _demo_pod(gang: DemoGang, index: int) -> Object:
         "spec": {
             "schedulerName": "cellwright",
             "restartPolicy": "Never",
-            "containers": [container],
+            "containers": [{**container, "env": variables}],
         },
     }

@@ -1,7 +1,7 @@
 # The cluster of `cellwright dev`: four racks of four nodes, each with eight A100s.
 physicalCluster:
   skuTypes:
-    A100: {gpu: 1, cpu: 12, memory: 120Gi}
+    A100: {gpu: 1, cpu: 12, memory: 120Gi, gpuMemory: 80Gi}
   cellTypes:
     SWITCH: {childCellType: A100, childCellNumber: 2}
     SOCKET: {childCellType: SWITCH, childCellNumber: 2}

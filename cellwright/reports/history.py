@@ -17,12 +17,16 @@ if TYPE_CHECKING:
 def summary_lines(summary: Document, zone: tzinfo) -> Iterator[str]:
     cluster, teams = summary["cluster"], summary["virtualClusters"]
     yield f"After {_point(summary, zone)}; state hash {summary['stateHash']}"
+    if not summary["seq"]:
+        yield "The log has no event as early as that."
+        return
     yield (
         f"{count_of(cluster['nodes'], 'node')}, {count_of(cluster['gpus'], 'GPU')}: "
-        f"{cluster['gpusUsed']:,} used, {cluster['gpusFree']:,} free, {cluster['gpusBad']:,} bad"
+        f"{cluster['gpusUsed']:,} used or borrowed, {cluster['gpusFree']:,} free, "
+        f"{cluster['gpusBad']:,} bad or out of service"
     )
     if cluster["badGpusByNode"]:
-        yield f"Bad: {places(cluster['badGpusByNode'])}"
+        yield f"Bad or out of service, those in use included: {places(cluster['badGpusByNode'])}"
     if teams:
         yield ""
         yield from table(
@@ -91,7 +95,7 @@ def story_lines(lives: Sequence[Document], zone: tzinfo) -> Iterator[str]:
         if number > 1:
             yield ""
         user = f", of {life['user']}" if life["user"] else ""
-        which = f", life {number} of {len(lives)}" if len(lives) > 1 else ""
+        which = f", {number} of {len(lives)} with this name" if len(lives) > 1 else ""
         yield f"{life['name']} in {life['virtualCluster']}{user} (id {life['id']}{which})"
         if life["truncated"]:
             yield "  Its beginning was pruned from the log."

@@ -189,7 +189,7 @@ class JobMaker:
         requeues = seconds and not never and (choices or self._script.calls(r"scontrol\s+requeue"))
         if requeues:
             self._script.warnings.append(
-                f"it is requeued at its time limit, {REQUEUES} times unless --max-requeues differs"
+                f"at its time limit it is requeued up to {REQUEUES} times; see --max-requeues"
             )
         elif seconds and self.has("signal") and not never:
             self._warn("signal", "the job fails at its time limit; add --requeue to run on")

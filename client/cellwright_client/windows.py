@@ -29,6 +29,8 @@ def maintenance(nodes: Iterable[str] | Mapping[str, str]) -> Json:
 
 
 def loan(lender: str, borrower: str, cells: Mapping[str, int], share: Mapping[str, object]) -> Json:
+    if not (isinstance(cells, Mapping) and isinstance(share, Mapping)):
+        raise TypeError('give a dict, as in cells={"RACK.NODE": 2} or share={"h100": {"nodes": 2}}')
     listed = [{"cellType": path, "cellNumber": number} for path, number in cells.items()]
     lent = {"cells": listed or None, "share": dict(share) or None}
     return {"kind": "loan", "from": lender, "to": borrower, **lent}

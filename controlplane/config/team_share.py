@@ -51,7 +51,7 @@ def with_share(team: Team, share: Share) -> Team:
 
 def _unknown_pool(key: str, pools: list[str]) -> str:
     if not pools:
-        return "unknown pool; cellwright.pools has none"
+        return "unknown pool; cellwright.pools has none, so name cells by their type instead"
     if key.lower() in ("nodes", _GPUS):
         return f"say of which pool, as in {{{pools[0]}: {{{key}: 1}}}}"
     hint = suggestion(key, [*pools, "cpu", "memory"])

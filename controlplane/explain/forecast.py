@@ -36,6 +36,7 @@ class Estimate:
 TOO_FAR_BACK = Estimate(None, f"only the first {FORECAST_GANGS} of a queue are estimated")
 _TOO_SLOW = Estimate(None, "simulating this queue takes too long")
 _ON_IDLE_GPUS = Estimate(None, "it starts on idle GPUs, which depend on what other teams do")
+_BORROWING = Estimate(None, "it is running on borrowed GPUs")
 _WHY_STOPPED = {
     Stop.OUT_OF_TIME: _TOO_SLOW,
     Stop.TOO_MANY_ENDS: Estimate(None, "too many jobs end before it can start"),
@@ -125,6 +126,7 @@ def estimates(
     others = _other_teams_gangs(state, team)
     placed += [gang for gang in others if gang.run]
     rivals = [gang.id for gang in others if gang.queued]
+    borrowing = {each for each in waiting if gangs[each].run}
     with scratch(state, now_ms) as draft:
         for window in list(state.windows.values()) if loans else ():
             if window.loan and not (window.is_open or window.id in loans):
@@ -136,7 +138,10 @@ def estimates(
             found |= dict.fromkeys(ahead.waiting, unknown)
         elif ahead.waiting:
             found |= _without_start_time(draft, ahead, team, with_borrowers, has_time)
-    return {each: found.get(each, _ON_IDLE_GPUS) for each in waiting}
+    return {
+        each: found.get(each, _BORROWING if each in borrowing else _ON_IDLE_GPUS)
+        for each in waiting
+    }
 
 
 def _other_teams_gangs(state: State, team: str) -> list[Gang]:
@@ -169,13 +174,13 @@ def _without_start_time(
     state, found, in_doubt = draft.state, {}, []
     endless = [gang.id for gang in _placed(state, team, with_borrowers)]
     jobs = count_of(len(endless), "job")
-    behind = Estimate(None, f"it waits for jobs that declare no runtime ({jobs})")
+    behind = Estimate(None, f"it waits for jobs that declare no runtime ({jobs}, running or ahead)")
     hopeless = Estimate(None, f"it would still wait if every other job of {team} ended")
     for each in ahead.waiting:
         gang = state.gangs.get(each)
         if gang is None or gang.run:
-            found[each] = Estimate(None, "it is running on borrowed GPUs")
-        elif endless and gang.wait and gang.wait.reason in BUSY:
+            continue  # it gets no further than borrowing
+        if endless and gang.wait and gang.wait.reason in BUSY:
             found[each] = behind
         else:
             in_doubt.append(each)

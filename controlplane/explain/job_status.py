@@ -27,6 +27,8 @@ def job_reason(state: State, job: Job, wait: Wait | None = None) -> tuple[str, s
     array = state.jobs.get(trial.array) if (trial := trial_of(job.id)) else None
     is_held = gang is None or (job.spec.suspend and not progress.fate_unknown)
     if array and is_held and progress.finished_ms is None and not (gang and array.spec.suspend):
+        if array.awaited:
+            return Reason.DEPENDENCY, waits_for(array)
         return JobReason.NOT_STARTED, f"It waits for its turn in the array {array.id}."
     if gang is None or progress.finished_ms is not None:
         return progress.reason, latest

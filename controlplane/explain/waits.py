@@ -173,6 +173,8 @@ def _running(state: State, gang: Gang) -> Wait:
             return Wait(
                 Reason.RUNNING, message("compute.holds", team=team, held=amounts(compute.firm))
             )
+        case Tenure.GUARANTEED | Tenure.BACKFILL if not held["gpus"]:
+            return Wait(Reason.RUNNING, message("placed.has_room", team=team))
         case Tenure.GUARANTEED | Tenure.BACKFILL:
             return Wait(Reason.RUNNING, message("placed.holds", team=team, **held))
         case Tenure.STANDBY:

@@ -128,9 +128,11 @@ def sentence(event: e.Event, has_gpus: bool = True) -> str:
             if event.preflight is None:
                 return "Will have its pods checked anew before it evicts anyone."
             if event.preflight.passed_ms is None:
-                return "Would evict others, so its pods are checked first."
+                return "Would evict others, so Kubernetes is first asked whether it takes its pods."
             most = event.preflight.most_pods
-            return "Was checked." if most is None else f"May evict others for up to {most} pods."
+            if most is None:
+                return "The check of its pods is done."
+            return f"May evict others for up to {most} pods."
         case e.EvictionBarred():
             if event.bar is None:
                 return "May evict others again."
@@ -140,7 +142,8 @@ def sentence(event: e.Event, has_gpus: bool = True) -> str:
         case e.CellsReserved():
             if event.reservation is None:
                 return "Gave up the cells that it had reserved."
-            return f"Reserved {count_of(len(event.reservation.cells), 'cell')}, to have once free."
+            cells = count_of(len(event.reservation.cells), "cell")
+            return f"Reserved {cells} of its team, so that later jobs cannot keep it waiting."
         case e.GangPlaced():
             return _placing(event)
         case e.GangStarted():

@@ -345,6 +345,7 @@ TEMPLATES: dict[str, str | Callable[..., str]] = {
     "placed.full": "{gang} already has all its pods, so this one waits until one of them ends",
     "placed.starting": "there is room; it is about to start",
     "placed.holds": "it holds {gpus:#{unit}} of {team}",
+    "placed.has_room": "it has its place, and needs no GPU of {team}",
     "placed.borrows": "it borrows {gpus:#{unit}}; their owner can take them back",
     "placed.borrows_held": (
         "it borrows {gpus:#{unit}} that a waiting job holds, and gets 1 s to stop once that can "

@@ -55,7 +55,8 @@ async def runs_is_listed_and_is_rerun(kube, jobs):
     assert (outlook["startsNow"], outlook["reason"]) == (False, "WaitingForDependency")
     sweep = await jobs.submit(body)
     report = await jobs.submit(job("report", dependsOn=after(sweep)))
-    assert first in (await jobs.get(sweep, "/explain"))["message"]
+    for waiting in (sweep, f"{sweep}-3"):
+        assert first in (await jobs.get(waiting, "/explain"))["message"]
     assert (await jobs.call("GET", "/v1/queues/a"))["waiting"] == 0
     await jobs.call("POST", f"/v1/jobs/{sweep}/rerun", expect=409)
     await end(kube, jobs, first)

@@ -132,7 +132,7 @@ def test_stories_by_name_id_and_job(url):
     assert "the GPUs were borrowed, and bert needed them" in told("sweep")[0]
     assert told("tune") == told("vision/tune") == told(sample.JOB)
     assert "submitted by dana" in told("tune")[0] and "The job succeeded" in told("tune")[0]
-    assert "life 2 of 2" in run("story", "bert", FROM_FILE)
+    assert "2 of 2 with this name" in run("story", "bert", FROM_FILE)
 
 
 def test_usage_as_table_json_and_csv():

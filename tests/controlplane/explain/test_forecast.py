@@ -58,7 +58,19 @@ def test_windows_that_repeat_for_ever_do_not_keep_a_forecast_going():
     core.submit("endless", "a", [8], job=True)
     core.submit("waits", "a", [8], job=True)
     why = estimates(core.state, "a", core.now_ms)["waits"].why_unknown
-    assert why == "it waits for jobs that declare no runtime (1 job)"
+    assert why == "it waits for jobs that declare no runtime (1 job, running or ahead)"
+
+
+def test_a_gang_that_will_only_borrow_is_not_said_to_run_before_it_does():
+    core = Driver(cluster({"a": 1, "b": 1}))
+    core.submit("endless", "a", [8], job=True)
+    core.submit("other", "b", [8], job=True, max_runtime_seconds=HOUR)
+    maintain(core, "r0-n0", 9 * HOUR, HOUR)  # with a window, other teams' ends are played too
+    core.submit("bursts", "a", [8], job=True, burst=True)
+    assert "starts on idle GPUs" in estimates(core.state, "a", core.now_ms)["bursts"].why_unknown
+    core.wait(HOUR + 1)
+    core.finish("other")
+    assert "is running on" in estimates(core.state, "a", core.now_ms)["bursts"].why_unknown
 
 
 def test_the_future_has_every_teams_gangs_and_leaves_no_trace():

@@ -111,7 +111,7 @@ def test_a_job_behind_a_teammate_is_told_that_it_declares_no_runtime(settings, r
     core.submit("mate", "a", job=True, **running)
     core.submit("mine", "a", job=True, **{"pods": [8]} | waiting)
     note = estimates(core.state, "a", core.now_ms)["mine"].why_unknown
-    assert note == "it waits for jobs that declare no runtime (1 job)"
+    assert note == "it waits for jobs that declare no runtime (1 job, running or ahead)"
 
 
 def test_beside_bad_hardware_an_estimate_says_whether_a_teammates_end_would_do():

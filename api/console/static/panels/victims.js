@@ -8,11 +8,11 @@ import { joined, note } from "./parts.js";
 
 export function victimList(victims, ownId) {
   return h("ul", { class: "victims" }, victims.map((victim) => {
-    const { id, name, user, namespace, level } = victim;
+    const { id, name, user, namespace, level, opportunistic } = victim;
     const who = id === ownId ? "This job itself" : id ? h("a", { href: linkTo("gang", id) }, name) : "Another namespace's job";
     return h("li", null,
       h("p", null, who, ` would ${fateOf(victim)}.`),
-      note(joined(id, user, namespace, level)),
+      note(joined(id, user, namespace, opportunistic ? "opportunistic" : level)),
     );
   }));
 }
