@@ -17,6 +17,10 @@ export function h(tag, attributes, ...children) {
   return element;
 }
 
+/** The server's messages mark commands with backticks. */
+export const withCode = (text) =>
+  text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", null, part) : part));
+
 /** Changes only what differs, so that a live update leaves focus, scrolling and typing alone. */
 export function render(parent, ...children) {
   const present = [...parent.childNodes];

@@ -30,6 +30,19 @@ async def test_jobs_from_the_form_to_the_lists(serve, kube, page):
         await finished_work_is_listed_by_its_end_and_found(page, jobs, kube)
 
 
+async def test_the_form_can_follow_the_advice_to_burst(serve, kube, page):
+    await kube.create_all(rack_nodes())
+    jobs = JobClient(await serve(rack_config({"a": 1, "b": 1})), kube)
+    await running(jobs, job("first"))
+    await show(page, jobs, "submit")
+    await fill(page, Name="second", Image="trainer", GPUs_per_pod="8")
+    await button(page, "Dry run").click()
+    await expect(page.get_by_label("Outcome")).to_contain_text("It would wait")
+    await page.locator("[name=burst]").check()
+    await button(page, "Dry run").click()
+    await expect(page.get_by_label("Outcome")).to_contain_text("It would start now")
+
+
 async def show(page, jobs, place):
     await page.goto(f"{jobs.replica.url}/#{place}")
 

@@ -1,7 +1,7 @@
 // One job or gang of pods: where it stands, where it runs, and its story.
 
 import { ApiError, absent, get } from "../api.js";
-import { h } from "../dom.js";
+import { h, withCode } from "../dom.js";
 import { go, linkTo, linkToMoment, pastOnly } from "../place.js";
 import { clock, count, duration, estimate, sentence } from "../words.js";
 import { startAfter } from "./draft.js";
@@ -66,7 +66,7 @@ export function draw({ life, gang, job, pods, relatives, trials, expected }, con
 function standing(known, now) {
   return h("div", { class: `notice standing ${activityOf(known)?.[1] ?? TONES[known.state] ?? ""}` },
     h("p", null,
-      sentence(known.message), " ",
+      withCode(sentence(known.message)), " ",
       known.position && `${known.trials ? "Its next trial" : "It"} is number ${known.position} in its queue. `,
       known.state !== "running" && known.position && estimate(known, now),
     ),

@@ -1,7 +1,7 @@
 // The lists of jobs that several views show. Each starts short, and grows when the user asks.
 
 import { get } from "../api.js";
-import { h } from "../dom.js";
+import { h, withCode } from "../dom.js";
 import { linkTo } from "../place.js";
 import { count, duration, estimate, sentence } from "../words.js";
 import { action, gangList, gangRow, joined, note, rest, revise, section } from "./parts.js";
@@ -62,7 +62,7 @@ function queueRow(entry, now) {
       h("span", { class: "end" }, count(entry.gpus, "GPU")),
     ),
     note(joined(entry.user, rank, `waiting ${duration(entry.waitingSince, now)}`, entry.reason)),
-    h("p", { class: "small" }, sentence(entry.message), " ", h("b", null, estimate(entry, now))),
+    h("p", { class: "small" }, withCode(sentence(entry.message)), " ", h("b", null, estimate(entry, now))),
   );
 }
 

@@ -1,6 +1,6 @@
 // Pieces that several views show.
 
-import { h } from "../dom.js";
+import { h, withCode } from "../dom.js";
 import { linkTo } from "../place.js";
 import { clock, count, duration, number, ranges, sentence } from "../words.js";
 
@@ -81,7 +81,7 @@ export function gangRow(gang, cluster) {
     ),
     note(joined(gang.virtualCluster, gang.user, !gang.opportunistic && gang.level, when)),
     needsWords && gang.message
-      ? h("p", { class: "small brief" }, sentence(gang.message))
+      ? h("p", { class: "small brief" }, withCode(sentence(gang.message)))
       : trials && note(`Trials: ${trialCounts(trials)}`),
   );
 }

@@ -1,7 +1,7 @@
 // Submitting a job, and trying it out first.
 
 import { get, send } from "../api.js";
-import { h } from "../dom.js";
+import { h, withCode } from "../dom.js";
 import { go, linkTo } from "../place.js";
 import { count, estimate, number, sentence, sum } from "../words.js";
 import { clearDraft, draft, openDraft } from "./draft.js";
@@ -145,7 +145,7 @@ function outcome(answer, now) {
     const isDoomed = reason === "DependencyNeverSatisfied";
     return [
       h("p", { class: `notice ${isDoomed ? "bad" : "warn"}` },
-        h("b", null, isDoomed ? "It would be cancelled. " : "It would wait. "), sentence(answer.message), " ", estimate(answer, now),
+        h("b", null, isDoomed ? "It would be cancelled. " : "It would wait. "), withCode(sentence(answer.message)), " ", estimate(answer, now),
       ),
       warnings,
     ];

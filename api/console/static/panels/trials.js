@@ -1,7 +1,7 @@
 // A sweep's trials: how many are in each state, and a page of them.
 
 import { get } from "../api.js";
-import { h } from "../dom.js";
+import { h, withCode } from "../dom.js";
 import { linkTo } from "../place.js";
 import { duration, number, sentence, sum } from "../words.js";
 import { action, activityOf, joined, note, revise, section, stateBadge } from "./parts.js";
@@ -44,6 +44,6 @@ function trialRow(trial, now) {
       stateBadge(trial),
       h("span", { class: "end" }, joined(attempt > 1 && `attempt ${attempt}`, took)),
     ),
-    (state === "failed" || activityOf(trial)) && h("p", { class: "small brief" }, sentence(trial.message)),
+    (state === "failed" || activityOf(trial)) && h("p", { class: "small brief" }, withCode(sentence(trial.message))),
   );
 }
